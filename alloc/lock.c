@@ -1,10 +1,8 @@
 #include "alloc/lock.h"
 
-#include "alloc/os.h"
-
 #include <sched.h>
 
-enum { SPINNING_ATTEMPTS = 6, YIELDING_ATTEMPTS = 4, FIRST_SPIN = 16 };
+enum { SPINNING_ATTEMPTS = 6, YIELDING_ATTEMPTS = 4, FIRST_SPIN = 16, MOST_DOUBLINGS = 6 };
 static const double NAP_SECONDS = 50e-6;
 
 static void relax_cpu(void) {
@@ -27,16 +25,31 @@ void back_off(unsigned attempt) {
         sched_yield();
     } else {
         /* Unlike a yield, a sleep also lets a holder of lower priority run. */
-        os_sleep(NAP_SECONDS);
+        size_t naps = attempt - SPINNING_ATTEMPTS - YIELDING_ATTEMPTS;
+        os_sleep(NAP_SECONDS * (1 << min_size(naps, MOST_DOUBLINGS)));
     }
 }
 
-void lock_acquire_contended(struct lock *lock) {
-    for (unsigned attempt = 0;; attempt++) {
+static bool spin_for(struct lock *lock, unsigned held_state) {
+    for (unsigned attempt = 0; attempt < SPINNING_ATTEMPTS; attempt++) {
         back_off(attempt);
-        if (!atomic_load_explicit(&lock->held, memory_order_relaxed) && lock_try(lock)) {
+        unsigned state = atomic_load_explicit(&lock->state, memory_order_relaxed);
+        if (state == LOCK_FREE &&
+            atomic_compare_exchange_strong(&lock->state, &state, held_state)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void lock_acquire_contended(struct lock *lock) {
+    /* A thread that has slept cannot tell whether it was the last sleeper, so it assumes not. */
+    for (unsigned held_state = LOCK_HELD; !spin_for(lock, held_state);
+         held_state = LOCK_HELD_WITH_SLEEPERS) {
+        if (atomic_exchange(&lock->state, LOCK_HELD_WITH_SLEEPERS) == LOCK_FREE) {
             return;
         }
+        os_wait_while(&lock->state, LOCK_HELD_WITH_SLEEPERS);
     }
 }
 

@@ -12,29 +12,33 @@
  * Nor is one held across a call to the CUDA driver, which may block. For that gpu/ has three
  * mutexes, which a forked child never reaches: the defaults' -> the devices', and the captures'.
  *
- * Critical sections last nanoseconds, so the cost of the lock is what counts: this one takes one
- * atomic instruction where a mutex takes two. The price is that nobody wakes a waiter, who
- * therefore spins, then yields, then naps. */
+ * A waiter spins briefly, since most critical sections are short, and then sleeps on a futex. Some
+ * do make system calls, and any holder can lose its core. */
 #ifndef ALLOC_LOCK_H
 #define ALLOC_LOCK_H
 
 #include "alloc/compiler.h"
+#include "alloc/os.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
+enum { LOCK_FREE, LOCK_HELD, LOCK_HELD_WITH_SLEEPERS };
+
 /* Zero is unlocked. */
 struct lock {
-    atomic_bool held;
+    atomic_uint state;
 };
 
-/* Waits a little, longer as `attempt` counts up from 0. */
+/* For polling a condition that no lock guards: waits longer as `attempt` counts up from 0. */
 void back_off(unsigned attempt);
 
 void lock_acquire_contended(struct lock *lock);
 
 static inline bool lock_try(struct lock *lock) {
-    return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+    unsigned expected = LOCK_FREE;
+    return atomic_compare_exchange_strong_explicit(&lock->state, &expected, LOCK_HELD,
+                                                   memory_order_acquire, memory_order_relaxed);
 }
 
 static inline void lock_acquire(struct lock *lock) {
@@ -44,7 +48,10 @@ static inline void lock_acquire(struct lock *lock) {
 }
 
 static inline void lock_release(struct lock *lock) {
-    atomic_store_explicit(&lock->held, false, memory_order_release);
+    if (UNLIKELY(atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) ==
+                 LOCK_HELD_WITH_SLEEPERS)) {
+        os_wake_one(&lock->state);
+    }
 }
 
 /* Drops a held lock for long enough that a waiter gets it, then takes it again. */

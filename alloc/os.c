@@ -2,7 +2,9 @@
 
 #include "alloc/compiler.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -178,6 +180,17 @@ bool os_enable_fencing_all_threads(void) {
 bool os_fence_all_threads(void) {
     return syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
 }
+
+/* A lock may be taken between a failed call and the reading of its errno. */
+static void futex(atomic_uint *word, int operation, unsigned value) {
+    int saved = errno;
+    syscall(SYS_futex, word, operation, value, NULL, NULL, 0);
+    errno = saved;
+}
+
+void os_wait_while(atomic_uint *word, unsigned value) { futex(word, FUTEX_WAIT_PRIVATE, value); }
+
+void os_wake_one(atomic_uint *word) { futex(word, FUTEX_WAKE_PRIVATE, 1); }
 
 double os_now(void) {
     struct timespec now;

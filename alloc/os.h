@@ -3,6 +3,7 @@
 #define ALLOC_OS_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -46,6 +47,11 @@ bool os_can_move_pages(void);
 /* Makes every running thread of the process execute a memory fence. Enable it first. */
 bool os_enable_fencing_all_threads(void);
 bool os_fence_all_threads(void);
+
+/* Sleeps until woken, unless `word` differs from `value`. It may also return for no reason. */
+void os_wait_while(atomic_uint *word, unsigned value);
+/* Safe even if the word's memory has been freed meanwhile. */
+void os_wake_one(atomic_uint *word);
 
 /* Seconds on a monotonic clock. */
 double os_now(void);
