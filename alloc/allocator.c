@@ -130,6 +130,12 @@ void *ta_realloc(ta_allocator *allocator, void *ptr, size_t size, size_t alignme
                  "reallocate: it does not know the size of its buffers")) {
         return NULL;
     }
+    struct resize request = {size, (unsigned)max_size(alignment, allocator->default_alignment),
+                             .may_move = true};
+    void *resized = allocator_resize(allocator, ptr, request);
+    if (resized) {
+        return resized;
+    }
     size_t old_size = ta_allocator_can(allocator, TA_CAN_TELL_ALLOCATED_SIZE)
                           ? ta_allocated_size(allocator, ptr)
                           : ta_requested_size(allocator, ptr);

@@ -9,6 +9,12 @@ enum { HOST_ALIGNMENT = 64, DEVICE_ALIGNMENT = 256 };
 
 struct pool;
 
+struct resize {
+    size_t size;
+    unsigned alignment;
+    bool may_move;
+};
+
 /* The slots of ta_allocator_spec, with the same preconditions. The differences: a failure must
  * record its error, and an optional slot is called only if `capabilities` has its bit. */
 struct allocator_ops {
@@ -16,6 +22,8 @@ struct allocator_ops {
     void (*deallocate)(ta_allocator *self, void *ptr, ta_stream stream);
     ta_error (*record_stream)(ta_allocator *self, void *ptr, ta_stream stream);
     void *(*allocate_zeroed)(ta_allocator *self, size_t size, size_t alignment);
+    /* May be NULL. Returns NULL to have the buffer copied instead, which is no failure. */
+    void *(*resize)(ta_allocator *self, void *ptr, struct resize request);
     size_t (*requested_size)(ta_allocator *self, const void *ptr);
     size_t (*allocated_size)(ta_allocator *self, const void *ptr);
     bool (*owns)(ta_allocator *self, const void *ptr);
@@ -60,6 +68,10 @@ static inline void allocator_release(ta_allocator *self) {
         atomic_fetch_sub_explicit(&self->references, 1, memory_order_acq_rel) == 1) {
         self->ops->destroy(self);
     }
+}
+
+static inline void *allocator_resize(ta_allocator *self, void *ptr, struct resize request) {
+    return self->ops->resize ? self->ops->resize(self, ptr, request) : NULL;
 }
 
 /* Sets up a wrapper with one reference, which retains `upstream` and holds its kind of memory. */

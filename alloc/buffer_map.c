@@ -48,6 +48,18 @@ bool buffer_map_grow(struct buffer_map *map) {
     return true;
 }
 
+struct buffer *buffer_map_rekey(struct buffer_map *map, const void *ptr, const void *key) {
+    struct buffer *entry = buffer_map_find(map, ptr);
+    if (entry) {
+        struct buffer moved = *entry;
+        moved.ptr = key;
+        buffer_map_remove(map, entry);
+        entry = buffer_map_insert(map, key);
+        *entry = moved;
+    }
+    return entry;
+}
+
 size_t buffer_map_size_of(const struct buffer_map *map, struct lock *lock, const void *ptr) {
     lock_acquire(lock);
     const struct buffer *buffer = buffer_map_find(map, ptr);

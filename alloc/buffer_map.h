@@ -30,6 +30,9 @@ void buffer_map_init(struct buffer_map *map);
 void buffer_map_destroy(struct buffer_map *map);
 bool buffer_map_grow(struct buffer_map *map);
 
+/* Puts the entry of `ptr` under another key and returns it, or NULL if there is none. */
+struct buffer *buffer_map_rekey(struct buffer_map *map, const void *ptr, const void *key);
+
 /* Takes `lock` and returns the requested size of `ptr`, or 0 if it is not in the map. */
 size_t buffer_map_size_of(const struct buffer_map *map, struct lock *lock, const void *ptr);
 

@@ -60,6 +60,14 @@ static void *custom_allocate_zeroed(ta_allocator *self, size_t size, size_t alig
     return ptr ? memset(ptr, 0, size) : NULL;
 }
 
+/* The user's function is free to move the buffer. */
+static void *custom_resize(ta_allocator *self, void *ptr, struct resize request) {
+    struct custom *custom = as_custom(self);
+    return custom->spec.resize && request.may_move
+               ? custom->spec.resize(custom->context, ptr, request.size, request.alignment)
+               : NULL;
+}
+
 static void custom_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     as_custom(self)->spec.deallocate(as_custom(self)->context, ptr, stream);
 }
@@ -115,6 +123,7 @@ static const struct allocator_ops custom_ops = {
     .deallocate = custom_deallocate,
     .record_stream = custom_record_stream,
     .allocate_zeroed = custom_allocate_zeroed,
+    .resize = custom_resize,
     .requested_size = custom_requested_size,
     .allocated_size = custom_allocated_size,
     .owns = custom_owns,

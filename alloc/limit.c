@@ -1,10 +1,9 @@
 /* Bytes are live, or in transit: the upstream is being asked for them or is taking them back. Both
  * count against the limit, so it is never passed. Only live ones can have a request refused, so one
  * that the upstream turns down takes no other with it. */
-#include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
 #include "alloc/error.h"
 #include "alloc/listed_lock.h"
+#include "alloc/wrappers/core.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +13,7 @@
 enum { MAX_CALLBACKS = 16 };
 
 struct limit {
-    ta_allocator base;
+    struct wrapper wrapper;
     ta_make_room make_room;
     void *context;
     size_t serial; /* higher in a newer limit, and so in a wrapper than in its upstream */
@@ -22,7 +21,6 @@ struct limit {
     size_t max_bytes;
     size_t live_bytes;
     size_t transit_bytes;
-    struct buffer_map buffers;
 };
 
 /* A call from a limit to its upstream or its callback, either of which may call the limit again. */
@@ -127,33 +125,10 @@ static NOINLINE bool reserve_with_help(struct limit *limit, size_t size, struct 
     return false;
 }
 
-/* Frees a buffer whose bytes are in transit. */
-static inline void give_back(struct limit *limit, void *ptr, size_t size, ta_stream stream) {
-    ta_allocator *upstream = limit->base.upstream;
-    struct outcall call;
-    begin_outcall(&call, limit, size);
-    upstream->ops->deallocate(upstream, ptr, stream);
-    end_outcall(&call);
+static inline void end_transit(struct limit *limit, size_t bytes) {
     lock_acquire(&limit->listed.lock);
-    limit->transit_bytes -= size;
+    limit->transit_bytes -= bytes;
     lock_release(&limit->listed.lock);
-}
-
-/* Ends the transit of what the upstream has just returned, which may be NULL. */
-static inline void *admit(struct limit *limit, void *ptr, size_t size, ta_stream stream) {
-    lock_acquire(&limit->listed.lock);
-    if (UNLIKELY(ptr && !buffer_map_reserve(&limit->buffers))) {
-        lock_release(&limit->listed.lock);
-        give_back(limit, ptr, size, stream);
-        return error_out_of_memory(size, "no room for the limit's records");
-    }
-    limit->transit_bytes -= size;
-    if (LIKELY(ptr)) {
-        limit->live_bytes += size;
-        buffer_map_insert(&limit->buffers, ptr)->requested = size;
-    }
-    lock_release(&limit->listed.lock);
-    return ptr;
 }
 
 static ALWAYS_INLINE void *allocate(struct limit *limit, size_t size, size_t alignment,
@@ -162,13 +137,19 @@ static ALWAYS_INLINE void *allocate(struct limit *limit, size_t size, size_t ali
     if (UNLIKELY(!reserve(limit, size, &shortage)) && !reserve_with_help(limit, size, shortage)) {
         return NULL;
     }
-    ta_allocator *upstream = limit->base.upstream;
     struct outcall call;
     begin_outcall(&call, limit, size);
-    void *ptr = zeroed ? upstream->ops->allocate_zeroed(upstream, size, alignment)
-                       : upstream->ops->allocate(upstream, size, alignment, stream);
+    void *ptr = wrapper_request(&limit->wrapper, size, alignment, stream, zeroed);
+    bool admitted = wrapper_admit_and_lock(&limit->wrapper, ptr, size, stream) != NULL;
     end_outcall(&call);
-    return admit(limit, ptr, size, stream);
+    if (UNLIKELY(!admitted)) {
+        end_transit(limit, size);
+        return NULL;
+    }
+    limit->transit_bytes -= size;
+    limit->live_bytes += size;
+    lock_release(&limit->listed.lock);
+    return ptr;
 }
 
 /* ---- The table ---- */
@@ -183,48 +164,58 @@ static void *limit_allocate_zeroed(ta_allocator *self, size_t size, size_t align
 
 static void limit_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     struct limit *limit = as_limit(self);
-    lock_acquire(&limit->listed.lock);
-    struct buffer *buffer = buffer_map_find(&limit->buffers, ptr);
-    if (UNLIKELY(!buffer)) {
-        lock_release(&limit->listed.lock);
-        allocator_foreign_free(self, ptr);
+    struct buffer buffer;
+    if (UNLIKELY(!wrapper_remove_and_lock(&limit->wrapper, ptr, &buffer))) {
         return;
     }
-    size_t size = buffer->requested;
-    buffer_map_remove(&limit->buffers, buffer);
-    limit->live_bytes -= size;
-    limit->transit_bytes += size;
+    limit->live_bytes -= buffer.requested;
+    limit->transit_bytes += buffer.requested;
     lock_release(&limit->listed.lock);
-    give_back(limit, ptr, size, stream);
+    struct outcall call;
+    begin_outcall(&call, limit, buffer.requested);
+    wrapper_give_back(&limit->wrapper, ptr, stream);
+    end_outcall(&call);
+    end_transit(limit, buffer.requested);
 }
 
-static size_t size_or_zero(ta_allocator *self, const void *ptr) {
-    return buffer_map_size_of(&as_limit(self)->buffers, &as_limit(self)->listed.lock, ptr);
+static void count_resize(struct wrapper *wrapper, struct buffer *buffer, size_t requested,
+                         size_t allocated) {
+    (void)allocated;
+    struct limit *limit = as_limit(&wrapper->base);
+    limit->transit_bytes -= excess_over(requested, buffer->requested);
+    limit->live_bytes += requested - buffer->requested;
 }
 
-static size_t limit_requested_size(ta_allocator *self, const void *ptr) {
-    return allocator_size_or_error(self, ptr, size_or_zero(self, ptr));
+/* Only the growth has to fit. If it does not, the copy that follows asks for room or is refused. */
+static void *limit_resize(ta_allocator *self, void *ptr, struct resize request) {
+    struct limit *limit = as_limit(self);
+    size_t old_size = records_size_of(&limit->wrapper.records, ptr);
+    size_t growth = excess_over(request.size, old_size);
+    struct shortage shortage;
+    if (old_size == 0 || !reserve(limit, growth, &shortage)) {
+        return NULL;
+    }
+    struct outcall call;
+    begin_outcall(&call, limit, growth);
+    void *resized = wrapper_resize(&limit->wrapper, ptr, request, count_resize);
+    end_outcall(&call);
+    if (!resized) {
+        end_transit(limit, growth);
+    }
+    return resized;
 }
-
-static bool limit_owns(ta_allocator *self, const void *ptr) { return size_or_zero(self, ptr) > 0; }
 
 static void limit_destroy(ta_allocator *self) {
-    struct limit *limit = as_limit(self);
-    listed_lock_destroy(&limit->listed);
-    buffer_map_destroy(&limit->buffers);
-    allocator_release(self->upstream);
-    free(limit);
+    listed_lock_destroy(&as_limit(self)->listed);
+    wrapper_destroy(self);
 }
 
 static const struct allocator_ops limit_ops = {
+    WRAPPER_QUERY_OPS,
     .allocate = limit_allocate,
     .deallocate = limit_deallocate,
-    .record_stream = forward_record_stream,
     .allocate_zeroed = limit_allocate_zeroed,
-    .requested_size = limit_requested_size,
-    .allocated_size = forward_allocated_size,
-    .owns = limit_owns,
-    .stats = forward_stats,
+    .resize = limit_resize,
     .destroy = limit_destroy,
 };
 
@@ -241,12 +232,9 @@ ta_allocator *ta_limit_new(ta_allocator *upstream, size_t max_bytes, ta_make_roo
     static atomic_size_t made;
     *limit = (struct limit){
         .make_room = make_room, .context = context, .serial = made++, .max_bytes = max_bytes};
-    allocator_init_wrapper(&limit->base, &limit_ops, "limit", upstream,
-                           upstream->capabilities | TA_CAN_TELL_REQUESTED_SIZE |
-                               TA_CAN_TELL_OWNERSHIP);
-    buffer_map_init(&limit->buffers);
+    wrapper_init(&limit->wrapper, &limit_ops, "limit", upstream, &limit->listed.lock);
     listed_lock_init(&limit->listed, forget_other_threads, limit);
-    return &limit->base;
+    return &limit->wrapper.base;
 }
 
 ta_error ta_limit_set(ta_allocator *limit, size_t max_bytes) {

@@ -1,10 +1,9 @@
 #include "alloc/log.h"
 
-#include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
 #include "alloc/error.h"
 #include "alloc/listed_lock.h"
 #include "alloc/ops.h"
+#include "alloc/wrappers/core.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -15,10 +14,9 @@
 enum { MAX_NAME = 1024, ESCAPED_NAME_SIZE = 4 * MAX_NAME + 1, NUMBERS_SIZE = 96 };
 
 struct logged {
-    ta_allocator base;
+    struct wrapper wrapper; /* a free does not come with its size */
     FILE *out;
     struct listed_lock listed;
-    struct buffer_map buffers; /* a free does not come with its size */
 };
 
 static _Thread_local const char *named_op;
@@ -52,7 +50,7 @@ static void write_line(struct logged *logged, const char *event, const void *ptr
     char line[NUMBERS_SIZE + 2 * ESCAPED_NAME_SIZE];
     char *end = line + snprintf(line, NUMBERS_SIZE, "%d\t%s\t%zu\t%zu\t0x%" PRIxPTR "\t", getpid(),
                                 event, step, size, (uintptr_t)ptr);
-    end = append_name(end, logged->base.upstream->name, '\t');
+    end = append_name(end, logged->wrapper.base.upstream->name, '\t');
     end = append_name(end, named_op ? named_op : running_op, '\n');
     /* A write is a cancellation point, which a call to an allocator must not be. */
     int cancel_state;
@@ -61,85 +59,60 @@ static void write_line(struct logged *logged, const char *event, const void *ptr
     pthread_setcancelstate(cancel_state, NULL);
 }
 
-static bool remember(struct logged *logged, const void *ptr, size_t size) {
-    lock_acquire(&logged->listed.lock);
-    bool has_room = buffer_map_reserve(&logged->buffers);
-    if (has_room) {
-        buffer_map_insert(&logged->buffers, ptr)->requested = size;
+static void *allocate(struct logged *logged, size_t size, size_t alignment, ta_stream stream,
+                      bool zeroed) {
+    void *ptr = wrapper_request(&logged->wrapper, size, alignment, stream, zeroed);
+    if (!wrapper_admit_and_lock(&logged->wrapper, ptr, size, stream)) {
+        write_line(logged, "fail", NULL, size);
+        return NULL;
     }
     lock_release(&logged->listed.lock);
-    return has_room;
-}
-
-/* Returns the buffer's size, or 0 if it is not ours. */
-static size_t forget(struct logged *logged, const void *ptr) {
-    lock_acquire(&logged->listed.lock);
-    struct buffer *buffer = buffer_map_find(&logged->buffers, ptr);
-    size_t size = buffer ? buffer->requested : 0;
-    if (buffer) {
-        buffer_map_remove(&logged->buffers, buffer);
-    }
-    lock_release(&logged->listed.lock);
-    return size;
-}
-
-/* Logs what the upstream has just returned, which may be NULL. */
-static void *admit(ta_allocator *self, void *ptr, size_t size, ta_stream stream) {
-    if (ptr && !remember(as_logged(self), ptr, size)) {
-        self->upstream->ops->deallocate(self->upstream, ptr, stream);
-        ptr = error_out_of_memory(size, "no room for the log's records");
-    }
-    write_line(as_logged(self), ptr ? "allocate" : "fail", ptr, size);
+    write_line(logged, "allocate", ptr, size);
     return ptr;
 }
 
 static void *logged_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
-    void *ptr = self->upstream->ops->allocate(self->upstream, size, alignment, stream);
-    return admit(self, ptr, size, stream);
+    return allocate(as_logged(self), size, alignment, stream, false);
 }
 
 static void *logged_allocate_zeroed(ta_allocator *self, size_t size, size_t alignment) {
-    void *ptr = self->upstream->ops->allocate_zeroed(self->upstream, size, alignment);
-    return admit(self, ptr, size, TA_STREAM_NONE);
+    return allocate(as_logged(self), size, alignment, TA_STREAM_NONE, true);
 }
 
 static void logged_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
-    size_t size = forget(as_logged(self), ptr);
-    if (size == 0) {
-        allocator_foreign_free(self, ptr);
-        return;
+    struct logged *logged = as_logged(self);
+    struct buffer buffer;
+    if (wrapper_remove_and_lock(&logged->wrapper, ptr, &buffer)) {
+        lock_release(&logged->listed.lock);
+        write_line(logged, "free", ptr, buffer.requested);
+        wrapper_give_back(&logged->wrapper, ptr, stream);
     }
-    write_line(as_logged(self), "free", ptr, size);
-    self->upstream->ops->deallocate(self->upstream, ptr, stream);
 }
 
-static size_t size_of(ta_allocator *self, const void *ptr) {
-    return buffer_map_size_of(&as_logged(self)->buffers, &as_logged(self)->listed.lock, ptr);
+/* Only in place: after a move, the old address could be handed out before its free was logged. */
+static void *logged_resize(ta_allocator *self, void *ptr, struct resize request) {
+    struct logged *logged = as_logged(self);
+    size_t old_size = records_size_of(&logged->wrapper.records, ptr);
+    request.may_move = false;
+    if (!wrapper_resize(&logged->wrapper, ptr, request, NULL)) {
+        return NULL;
+    }
+    write_line(logged, "free", ptr, old_size);
+    write_line(logged, "allocate", ptr, request.size);
+    return ptr;
 }
-
-static size_t logged_requested_size(ta_allocator *self, const void *ptr) {
-    return allocator_size_or_error(self, ptr, size_of(self, ptr));
-}
-
-static bool logged_owns(ta_allocator *self, const void *ptr) { return size_of(self, ptr) > 0; }
 
 static void logged_destroy(ta_allocator *self) {
-    struct logged *logged = as_logged(self);
-    listed_lock_destroy(&logged->listed);
-    buffer_map_destroy(&logged->buffers);
-    ta_release(self->upstream);
-    free(logged);
+    listed_lock_destroy(&as_logged(self)->listed);
+    wrapper_destroy(self);
 }
 
 static const struct allocator_ops logged_ops = {
+    WRAPPER_QUERY_OPS,
     .allocate = logged_allocate,
     .deallocate = logged_deallocate,
-    .record_stream = forward_record_stream,
     .allocate_zeroed = logged_allocate_zeroed,
-    .requested_size = logged_requested_size,
-    .allocated_size = forward_allocated_size,
-    .owns = logged_owns,
-    .stats = forward_stats,
+    .resize = logged_resize,
     .destroy = logged_destroy,
 };
 
@@ -152,11 +125,8 @@ ta_allocator *ta_logged_new(ta_allocator *upstream, FILE *out) {
     if (!logged) {
         return error_out_of_memory(sizeof *logged, "no room for an allocator");
     }
-    allocator_init_wrapper(&logged->base, &logged_ops, "logged", upstream,
-                           upstream->capabilities | TA_CAN_TELL_REQUESTED_SIZE |
-                               TA_CAN_TELL_OWNERSHIP);
+    wrapper_init(&logged->wrapper, &logged_ops, "logged", upstream, &logged->listed.lock);
     logged->out = out;
     listed_lock_init(&logged->listed, NULL, NULL);
-    buffer_map_init(&logged->buffers);
-    return &logged->base;
+    return &logged->wrapper.base;
 }

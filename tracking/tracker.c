@@ -1,21 +1,17 @@
-#include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
 #include "alloc/error.h"
-#include "alloc/lock.h"
 #include "alloc/os.h"
+#include "alloc/wrappers/core.h"
 #include "tracking/usage.h"
 
 #include <stdlib.h>
 
-/* `base` counts the owner's reference and any from ta_retain. Live buffers are counted by the map.
- * While the owner is there they need no more; at finish they take over one reference between them,
- * which the last free drops. So neither allocating nor freeing touches the count. */
+/* The allocator counts the owner's reference and any from ta_retain. Live buffers are counted by
+ * the map. While the owner is there they need no more; at finish they take over one reference
+ * between them, which the last free drops. So neither allocating nor freeing touches the count. */
 struct ta_tracker {
-    ta_allocator base;
-    struct lock *lock;
+    struct wrapper wrapper;
     atomic_bool finished;
     ta_sizes sizes;
-    struct buffer_map buffers;
 };
 
 /* Trackers share these locks, by the thread that made them. Fork must take every lock, and a list
@@ -43,13 +39,6 @@ __attribute__((constructor)) static void register_fork_handlers(void) {
 
 static inline ta_tracker *as_tracker(ta_allocator *self) { return (ta_tracker *)self; }
 
-static void tracker_destroy(ta_allocator *self) {
-    ta_tracker *tracker = as_tracker(self);
-    allocator_release(self->upstream);
-    buffer_map_destroy(&tracker->buffers);
-    free(tracker);
-}
-
 static inline bool is_finished(const ta_tracker *tracker) {
     return atomic_load_explicit(&tracker->finished, memory_order_relaxed);
 }
@@ -59,67 +48,63 @@ static NOINLINE void *refuse_finished(void) {
     return NULL;
 }
 
-/* Counts a buffer that the upstream has just returned. */
-static ALWAYS_INLINE void *admit(ta_tracker *tracker, void *ptr, size_t size, ta_stream stream) {
-    if (UNLIKELY(!ptr)) {
-        return NULL;
+static inline void count(ta_tracker *tracker, size_t requested, size_t allocated) {
+    usage_add(&tracker->sizes.requested, requested);
+    usage_add(&tracker->sizes.allocated, allocated);
+}
+
+static inline void uncount(ta_tracker *tracker, const struct buffer *buffer) {
+    usage_remove(&tracker->sizes.requested, buffer->requested);
+    usage_remove(&tracker->sizes.allocated, buffer->allocated);
+}
+
+static ALWAYS_INLINE void *allocate(ta_tracker *tracker, size_t size, size_t alignment,
+                                    ta_stream stream, bool zeroed) {
+    if (UNLIKELY(is_finished(tracker))) {
+        return refuse_finished();
     }
-    ta_allocator *upstream = tracker->base.upstream;
-    size_t allocated = upstream->capabilities & TA_CAN_TELL_ALLOCATED_SIZE
+    struct wrapper *wrapper = &tracker->wrapper;
+    ta_allocator *upstream = wrapper->base.upstream;
+    void *ptr = wrapper_request(wrapper, size, alignment, stream, zeroed);
+    size_t allocated = ptr && upstream->capabilities & TA_CAN_TELL_ALLOCATED_SIZE
                            ? upstream->ops->allocated_size(upstream, ptr)
                            : 0;
-    lock_acquire(tracker->lock);
-    if (UNLIKELY(is_finished(tracker) || !buffer_map_reserve(&tracker->buffers))) {
-        lock_release(tracker->lock);
-        upstream->ops->deallocate(upstream, ptr, stream);
-        return is_finished(tracker)
-                   ? refuse_finished()
-                   : error_out_of_memory(size, "no room for the tracker's records");
+    struct buffer *buffer = wrapper_admit_and_lock(wrapper, ptr, size, stream);
+    if (UNLIKELY(!buffer)) {
+        return NULL;
     }
-    struct buffer *buffer = buffer_map_insert(&tracker->buffers, ptr);
-    buffer->requested = size;
+    if (UNLIKELY(is_finished(tracker))) {
+        buffer_map_remove(&wrapper->records.map, buffer);
+        records_unlock(&wrapper->records);
+        wrapper_give_back(wrapper, ptr, stream);
+        return refuse_finished();
+    }
     buffer->allocated = allocated;
-    usage_add(&tracker->sizes.requested, size);
-    usage_add(&tracker->sizes.allocated, allocated);
-    lock_release(tracker->lock);
+    count(tracker, size, allocated);
+    records_unlock(&wrapper->records);
     return ptr;
 }
 
 static void *tracker_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
-    if (UNLIKELY(is_finished(as_tracker(self)))) {
-        return refuse_finished();
-    }
-    void *ptr = self->upstream->ops->allocate(self->upstream, size, alignment, stream);
-    return admit(as_tracker(self), ptr, size, stream);
+    return allocate(as_tracker(self), size, alignment, stream, false);
 }
 
 static void *tracker_allocate_zeroed(ta_allocator *self, size_t size, size_t alignment) {
-    if (is_finished(as_tracker(self))) {
-        return refuse_finished();
-    }
-    void *ptr = self->upstream->ops->allocate_zeroed(self->upstream, size, alignment);
-    return admit(as_tracker(self), ptr, size, TA_STREAM_NONE);
+    return allocate(as_tracker(self), size, alignment, TA_STREAM_NONE, true);
 }
 
 static void tracker_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     ta_tracker *tracker = as_tracker(self);
     ta_allocator *upstream = self->upstream;
-    struct lock *lock = tracker->lock;
-    lock_acquire(lock);
-    struct buffer *buffer = buffer_map_find(&tracker->buffers, ptr);
-    if (UNLIKELY(!buffer)) {
-        lock_release(lock);
-        allocator_foreign_free(self, ptr);
+    struct buffer buffer;
+    if (UNLIKELY(!wrapper_remove_and_lock(&tracker->wrapper, ptr, &buffer))) {
         return;
     }
-    usage_remove(&tracker->sizes.requested, buffer->requested);
-    usage_remove(&tracker->sizes.allocated, buffer->allocated);
-    /* Before the upstream has it back, when another thread may be handed the same address. */
-    buffer_map_remove(&tracker->buffers, buffer);
-    bool last = tracker->buffers.count == 0 && is_finished(tracker);
+    uncount(tracker, &buffer);
+    bool last = tracker->wrapper.records.map.count == 0 && is_finished(tracker);
     /* Once we unlock, another thread may destroy the tracker and drop its upstream. */
     allocator_retain(upstream);
-    lock_release(lock);
+    records_unlock(&tracker->wrapper.records);
     upstream->ops->deallocate(upstream, ptr, stream);
     allocator_release(upstream);
     if (UNLIKELY(last)) {
@@ -127,25 +112,26 @@ static void tracker_deallocate(ta_allocator *self, void *ptr, ta_stream stream) 
     }
 }
 
-static size_t tracker_requested_size(ta_allocator *self, const void *ptr) {
-    size_t size = buffer_map_size_of(&as_tracker(self)->buffers, as_tracker(self)->lock, ptr);
-    return allocator_size_or_error(self, ptr, size);
+static void count_resize(struct wrapper *wrapper, struct buffer *buffer, size_t requested,
+                         size_t allocated) {
+    uncount(as_tracker(&wrapper->base), buffer);
+    count(as_tracker(&wrapper->base), requested, allocated);
+    buffer->allocated = allocated;
 }
 
-static bool tracker_owns(ta_allocator *self, const void *ptr) {
-    return buffer_map_size_of(&as_tracker(self)->buffers, as_tracker(self)->lock, ptr) > 0;
+static void *tracker_resize(ta_allocator *self, void *ptr, struct resize request) {
+    ta_tracker *tracker = as_tracker(self);
+    return is_finished(tracker) ? NULL
+                                : wrapper_resize(&tracker->wrapper, ptr, request, count_resize);
 }
 
 static const struct allocator_ops tracker_ops = {
+    WRAPPER_QUERY_OPS,
     .allocate = tracker_allocate,
     .deallocate = tracker_deallocate,
-    .record_stream = forward_record_stream,
     .allocate_zeroed = tracker_allocate_zeroed,
-    .requested_size = tracker_requested_size,
-    .allocated_size = forward_allocated_size,
-    .owns = tracker_owns,
-    .stats = forward_stats,
-    .destroy = tracker_destroy,
+    .resize = tracker_resize,
+    .destroy = wrapper_destroy,
 };
 
 ta_tracker *ta_tracker_new(ta_allocator *upstream) {
@@ -157,22 +143,21 @@ ta_tracker *ta_tracker_new(ta_allocator *upstream) {
     if (!tracker) {
         return error_out_of_memory(sizeof *tracker, "no room for a tracker");
     }
-    allocator_init_wrapper(&tracker->base, &tracker_ops, "tracker", upstream,
-                           upstream->capabilities | TA_CAN_TELL_REQUESTED_SIZE |
-                               TA_CAN_TELL_OWNERSHIP);
-    tracker->lock = &locks[hash_address(os_thread_id()) >> (64 - LOCK_BITS)].lock;
+    wrapper_init(&tracker->wrapper, &tracker_ops, "tracker", upstream,
+                 &locks[hash_address(os_thread_id()) >> (64 - LOCK_BITS)].lock);
     atomic_init(&tracker->finished, false);
     tracker->sizes = (ta_sizes){0};
-    buffer_map_init(&tracker->buffers);
     return tracker;
 }
 
-ta_allocator *ta_tracker_allocator(ta_tracker *tracker) { return tracker ? &tracker->base : NULL; }
+ta_allocator *ta_tracker_allocator(ta_tracker *tracker) {
+    return tracker ? &tracker->wrapper.base : NULL;
+}
 
 /* With the lock held. */
 static ta_sizes read_sizes(const ta_tracker *tracker) {
     ta_sizes sizes = tracker->sizes;
-    if (!(tracker->base.capabilities & TA_CAN_TELL_ALLOCATED_SIZE)) {
+    if (!(tracker->wrapper.base.capabilities & TA_CAN_TELL_ALLOCATED_SIZE)) {
         sizes.allocated.total = sizes.requested.total;
     }
     return sizes;
@@ -182,9 +167,9 @@ ta_sizes ta_tracker_sizes(const ta_tracker *tracker) {
     if (!tracker) {
         return (ta_sizes){0};
     }
-    lock_acquire(tracker->lock);
+    lock_acquire(tracker->wrapper.records.lock);
     ta_sizes sizes = read_sizes(tracker);
-    lock_release(tracker->lock);
+    lock_release(tracker->wrapper.records.lock);
     return sizes;
 }
 
@@ -192,14 +177,14 @@ ta_sizes ta_tracker_finish(ta_tracker *tracker) {
     if (!tracker) {
         return (ta_sizes){0};
     }
-    struct lock *lock = tracker->lock;
+    struct lock *lock = tracker->wrapper.records.lock;
     lock_acquire(lock);
     ta_sizes sizes = read_sizes(tracker);
-    bool has_buffers = tracker->buffers.count > 0;
+    bool has_buffers = tracker->wrapper.records.map.count > 0;
     atomic_store_explicit(&tracker->finished, true, memory_order_relaxed);
     lock_release(lock);
     if (!has_buffers) {
-        allocator_release(&tracker->base);
+        allocator_release(&tracker->wrapper.base);
     }
     return sizes;
 }

@@ -46,6 +46,10 @@ static void local_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     pool->ops->deallocate(pool, ptr, stream);
 }
 
+static void *local_resize(ta_allocator *self, void *ptr, struct resize request) {
+    return allocator_resize(pool_of(as_local(self), ptr), ptr, request);
+}
+
 static size_t local_allocated_size(ta_allocator *self, const void *ptr) {
     return ta_allocated_size(pool_of(as_local(self), ptr), ptr);
 }
@@ -85,6 +89,7 @@ static const struct allocator_ops local_ops = {
     .allocate = local_allocate,
     .deallocate = local_deallocate,
     .allocate_zeroed = local_allocate_zeroed,
+    .resize = local_resize,
     .allocated_size = local_allocated_size,
     .owns = local_owns,
     .stats = local_stats,

@@ -2,11 +2,10 @@
  * binding belongs to the mapping, so it holds for pages that the pool discards or moves. */
 #include "alloc/numa/pages.h"
 
-#include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
 #include "alloc/error.h"
 #include "alloc/listed_lock.h"
 #include "alloc/os.h"
+#include "alloc/wrappers/core.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +17,7 @@ struct placed_pages {
     size_t node_bytes; /* of all its nodes */
     char name[PLACED_NAME_SIZE];
     struct listed_lock listed;
-    struct buffer_map mappings;
+    struct records mappings;
 };
 
 static struct placed_pages *as_pages(ta_allocator *self) { return (struct placed_pages *)self; }
@@ -47,16 +46,11 @@ static void *pages_allocate_zeroed(ta_allocator *self, size_t size, size_t align
     if (!start) {
         return NULL;
     }
-    lock_acquire(&pages->listed.lock);
-    bool has_room = buffer_map_reserve(&pages->mappings);
-    if (has_room) {
-        buffer_map_insert(&pages->mappings, start)->requested = size;
-    }
-    lock_release(&pages->listed.lock);
-    if (!has_room) {
+    if (!records_add_and_lock(&pages->mappings, start, size)) {
         os_unmap(start, size);
         return error_out_of_memory(size, "no room for the mapping's record");
     }
+    records_unlock(&pages->mappings);
     return start;
 }
 
@@ -68,24 +62,22 @@ static void *pages_allocate(ta_allocator *self, size_t size, size_t alignment, t
 static void pages_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     (void)stream;
     struct placed_pages *pages = as_pages(self);
-    lock_acquire(&pages->listed.lock);
-    struct buffer *mapping = buffer_map_find(&pages->mappings, ptr);
-    size_t size = mapping ? mapping->requested : 0;
-    if (mapping) {
-        buffer_map_remove(&pages->mappings, mapping);
-    }
-    lock_release(&pages->listed.lock);
-    if (size == 0) {
+    struct buffer mapping;
+    if (!records_remove_and_lock(&pages->mappings, ptr, &mapping)) {
         allocator_foreign_pointer(self, ptr);
-    } else if (!os_unmap(ptr, size)) {
-        os_discard(ptr, size); /* at the limit on mappings, only the addresses need be lost */
+        return;
+    }
+    records_unlock(&pages->mappings);
+    /* At the limit on mappings, only the addresses need be lost. */
+    if (!os_unmap(ptr, mapping.requested)) {
+        os_discard(ptr, mapping.requested);
     }
 }
 
 static void pages_destroy(ta_allocator *self) {
     struct placed_pages *pages = as_pages(self);
     listed_lock_destroy(&pages->listed);
-    buffer_map_destroy(&pages->mappings);
+    buffer_map_destroy(&pages->mappings.map);
     topology_release(pages->topology);
     free(pages);
 }
@@ -116,7 +108,7 @@ ta_allocator *placed_pages_new(struct topology *topology, const struct placement
     (void)snprintf(pages->name, sizeof pages->name, "numa %s:%s",
                    placement->interleaved ? "interleave" : "bind",
                    node_set_format(&placement->nodes).text);
-    buffer_map_init(&pages->mappings);
+    records_init(&pages->mappings, &pages->listed.lock);
     listed_lock_init(&pages->listed, NULL, NULL);
 
     void *probe = map_bound(pages, os_page_size(), 1, true);

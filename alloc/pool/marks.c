@@ -2,7 +2,8 @@
  * nothing.
  *
  * A region is forbidden from when it arrives, and a buffer is allowed for exactly its requested
- * size. Each is followed by a gap, or an overrun would land in the next. */
+ * size. Each is followed by a gap, or an overrun would land in the next. There is no resizing:
+ * the checkers' own realloc always moves a buffer, so that a stale pointer is caught. */
 #include "alloc/error.h"
 #include "alloc/pool/pool.h"
 
@@ -16,17 +17,12 @@ static void *marked_allocate(ta_allocator *self, size_t size, size_t alignment, 
     if (!ptr) {
         return NULL;
     }
-    lock_acquire(&marks->listed.lock);
-    bool has_room = buffer_map_reserve(&marks->buffers);
-    if (has_room) {
-        buffer_map_insert(&marks->buffers, ptr)->requested = size;
-        marks->live_bytes += size;
-    }
-    lock_release(&marks->listed.lock);
-    if (!has_room) {
+    if (!records_add_and_lock(&marks->records, ptr, size)) {
         pool_ops.deallocate(self, ptr, stream);
         return error_out_of_memory(size, "no room for the pool's records");
     }
+    marks->live_bytes += size;
+    records_unlock(&marks->records);
     checker_allow(marks->checker, ptr, size);
     checker_note_allocation(marks->ledger, ptr, size);
     return ptr;
@@ -44,27 +40,20 @@ static void *marked_allocate_zeroed(ta_allocator *self, size_t size, size_t alig
 static void marked_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     struct marks *marks = marks_of(self);
     checker_note_free(marks->ledger, ptr);
-    lock_acquire(&marks->listed.lock);
-    struct buffer *buffer = buffer_map_find(&marks->buffers, ptr);
-    size_t size = buffer ? buffer->requested : 0;
-    if (buffer) {
-        buffer_map_remove(&marks->buffers, buffer);
-        marks->live_bytes -= size;
-    }
-    lock_release(&marks->listed.lock);
-    if (size == 0) {
+    struct buffer buffer;
+    if (!records_remove_and_lock(&marks->records, ptr, &buffer)) {
         allocator_foreign_pointer(self, ptr);
         return;
     }
-    checker_forbid(marks->checker, ptr, size);
+    marks->live_bytes -= buffer.requested;
+    records_unlock(&marks->records);
+    checker_forbid(marks->checker, ptr, buffer.requested);
     pool_ops.deallocate(self, ptr, stream);
 }
 
 /* All of an allocated size may be used, so it cannot include what is forbidden. */
 static size_t marked_size(ta_allocator *self, const void *ptr) {
-    struct marks *marks = marks_of(self);
-    return allocator_size_or_error(self, ptr,
-                                   buffer_map_size_of(&marks->buffers, &marks->listed.lock, ptr));
+    return allocator_size_or_error(self, ptr, records_size_of(&marks_of(self)->records, ptr));
 }
 
 static void marked_stats(ta_allocator *self, ta_stats *stats) {
@@ -77,13 +66,13 @@ static void marked_stats(ta_allocator *self, ta_stats *stats) {
 
 static void marked_destroy(ta_allocator *self) {
     struct marks *marks = marks_of(self);
-    for (size_t i = 0; i <= marks->buffers.mask; i++) {
-        if (marks->buffers.slots[i].ptr) {
-            checker_note_free(marks->ledger, marks->buffers.slots[i].ptr);
+    for (size_t i = 0; i <= marks->records.map.mask; i++) {
+        if (marks->records.map.slots[i].ptr) {
+            checker_note_free(marks->ledger, marks->records.map.slots[i].ptr);
         }
     }
     listed_lock_destroy(&marks->listed);
-    buffer_map_destroy(&marks->buffers);
+    buffer_map_destroy(&marks->records.map);
     pool_ops.destroy(self);
 }
 
@@ -101,6 +90,7 @@ void pool_start_marking(struct pool *pool, enum checker checker) {
     marks->ops.allocate = marked_allocate;
     marks->ops.allocate_zeroed = marked_allocate_zeroed;
     marks->ops.deallocate = marked_deallocate;
+    marks->ops.resize = NULL;
     marks->ops.allocated_size = marked_size;
     marks->ops.stats = marked_stats;
     marks->ops.destroy = marked_destroy;
@@ -108,7 +98,7 @@ void pool_start_marking(struct pool *pool, enum checker checker) {
     marks->checker = checker;
     /* Memcheck's search for leaks aborts at a buffer that lies inside another pool's. */
     marks->ledger = is_over_a_pool(pool) ? CHECKER_NONE : checker;
-    buffer_map_init(&marks->buffers);
+    records_init(&marks->records, &marks->listed.lock);
     listed_lock_init(&marks->listed, NULL, NULL);
     /* Valgrind would take the source of a move for unmapped. */
     pool->heap.regions.can_move &= checker != CHECKER_MEMCHECK;

@@ -4,12 +4,12 @@
 #define ALLOC_POOL_POOL_H
 
 #include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
 #include "alloc/checker.h"
 #include "alloc/listed_lock.h"
 #include "alloc/pool/blocks.h"
 #include "alloc/pool/cache.h"
 #include "alloc/pool/forecast.h"
+#include "alloc/wrappers/core.h"
 
 /* All zero unless the process runs under a memory checker. */
 struct marks {
@@ -17,7 +17,7 @@ struct marks {
     enum checker ledger; /* the checker again, if it is told of each buffer */
     struct allocator_ops ops;
     struct listed_lock listed;
-    struct buffer_map buffers;
+    struct records records;
     size_t live_bytes;
 };
 

@@ -32,9 +32,12 @@ TA_API void ta_free(ta_allocator *allocator, void *ptr);
 /* ta_alloc of `count * size` zero bytes, with the product checked. */
 TA_API void *ta_calloc(ta_allocator *allocator, size_t count, size_t size, size_t alignment);
 
-/* Allocates, copies what fits, then frees `ptr`, and is counted that way. NULL only allocates and
- * size 0 only frees. On failure `ptr` stays valid. Needs memory that the CPU can reach and an
- * allocator that knows a size of `ptr`. */
+/* Gives a buffer another size, and keeps the contents that fit. NULL only allocates and size 0 only
+ * frees. On failure `ptr` stays valid. Needs memory that the CPU can reach and an allocator that
+ * knows a size of `ptr`.
+ *
+ * Where the allocator can resize the buffer, in place or at another address, that counts as a free
+ * and then an allocation. Otherwise this allocates, copies and frees, and is counted that way. */
 TA_API void *ta_realloc(ta_allocator *allocator, void *ptr, size_t size, size_t alignment);
 
 /* ta_free in the shape that TF_NewTensor takes. `arg` is the allocator, or NULL for ta_host(). */

@@ -37,6 +37,11 @@ typedef struct ta_allocator_spec {
 
     void (*trim)(void *context);
     void (*destroy)(void *context); /* at the last release */
+
+    /* For ta_realloc: gives a live buffer another size, in place or at another address, and keeps
+     * the contents that fit. The result must have `alignment`. Return NULL, with the buffer as it
+     * was, to have it copied instead. A wrapper can pass the call on to ta_realloc. */
+    void *(*resize)(void *context, void *ptr, size_t size, size_t alignment);
 } ta_allocator_spec;
 
 /* Copies `spec`. On failure it returns NULL and has called nothing, `destroy` included. */

@@ -1,0 +1,58 @@
+#include "alloc/wrappers/core.h"
+
+#include "alloc/error.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static struct records *records_of(ta_allocator *self) { return &((struct wrapper *)self)->records; }
+
+void wrapper_destroy(ta_allocator *self) {
+    buffer_map_destroy(&records_of(self)->map);
+    allocator_release(self->upstream);
+    free(self);
+}
+
+void *wrapper_roll_back(struct wrapper *wrapper, void *ptr, size_t size, ta_stream stream) {
+    wrapper_give_back(wrapper, ptr, stream);
+    char cause[64];
+    (void)snprintf(cause, sizeof cause, "no room for the records of '%s'", wrapper->base.name);
+    return error_out_of_memory(size, cause);
+}
+
+void *wrapper_resize(struct wrapper *wrapper, void *ptr, struct resize request,
+                     resize_counter count) {
+    struct records *records = &wrapper->records;
+    ta_allocator *upstream = wrapper->base.upstream;
+    const void *key = resizing_key(&request);
+    lock_acquire(records->lock);
+    bool is_ours = buffer_map_rekey(&records->map, ptr, key) != NULL;
+    records_unlock(records);
+    if (!is_ours) {
+        return NULL;
+    }
+
+    void *resized = allocator_resize(upstream, ptr, request);
+    size_t allocated = resized && ta_allocator_can(upstream, TA_CAN_TELL_ALLOCATED_SIZE)
+                           ? ta_allocated_size(upstream, resized)
+                           : 0;
+
+    lock_acquire(records->lock);
+    struct buffer *buffer = buffer_map_rekey(&records->map, key, resized ? resized : ptr);
+    if (resized) {
+        if (count) {
+            count(wrapper, buffer, request.size, allocated);
+        }
+        buffer->requested = request.size;
+    }
+    records_unlock(records);
+    return resized;
+}
+
+size_t wrapper_requested_size(ta_allocator *self, const void *ptr) {
+    return allocator_size_or_error(self, ptr, records_size_of(records_of(self), ptr));
+}
+
+bool wrapper_owns(ta_allocator *self, const void *ptr) {
+    return records_size_of(records_of(self), ptr) > 0;
+}
