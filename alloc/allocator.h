@@ -15,6 +15,14 @@ struct resize {
     bool may_move;
 };
 
+/* A base's pages at addresses that a pool chooses. Unlike the other slots, these are called with
+ * the pool's lock held. */
+struct page_ops {
+    /* Returns an errno, as os_map_at does, and records any error but EEXIST. */
+    int (*map)(ta_allocator *self, void *start, size_t size);
+    bool (*unmap)(ta_allocator *self, void *start, size_t size);
+};
+
 /* The slots of ta_allocator_spec, with the same preconditions. The differences: a failure must
  * record its error, and an optional slot is called only if `capabilities` has its bit. */
 struct allocator_ops {
@@ -32,6 +40,7 @@ struct allocator_ops {
     void (*destroy)(ta_allocator *self); /* releases the upstream too */
     /* May be NULL. Told of a free that a wrapper above has refused; it must not free `ptr`. */
     void (*foreign_free)(ta_allocator *self, void *ptr);
+    const struct page_ops *pages; /* may be NULL */
     /* Only in a pool, or a group of them that takes their options: each, and NULL past the last. */
     struct pool *(*pool_at)(ta_allocator *self, size_t index);
 };

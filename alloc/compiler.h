@@ -2,6 +2,7 @@
 #ifndef ALLOC_COMPILER_H
 #define ALLOC_COMPILER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -34,6 +35,14 @@ struct range {
     char *start;
     size_t size;
 };
+
+static inline char *range_end(struct range range) { return range.start + range.size; }
+
+/* For a `first` that is not empty. An empty `second` overlaps what lies on both sides of it. */
+static inline bool ranges_overlap(struct range first, struct range second) {
+    return (uintptr_t)second.start + second.size - 1 - (uintptr_t)first.start <
+           first.size + second.size - 1;
+}
 
 /* The whole, aligned `unit`s inside a range; its size is 0 if there are none. */
 static inline struct range aligned_part(struct range range, size_t unit) {

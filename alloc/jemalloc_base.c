@@ -1,10 +1,12 @@
-/* ta_jemalloc(): one arena of the private jemalloc, on pages that we map for it.
+/* The private jemalloc. It has an arena for ta_jemalloc(), one for the library's records and one
+ * for the pools' address ranges, all on extents that we get for it.
  *
  * Mapping them ourselves does two things that jemalloc would not. It keeps the set of pages that
  * makes `owns` safe on any address, and it leaves out MAP_NORESERVE, so that the kernel refuses a
  * request larger than memory instead of killing the process later. */
 #include "alloc/jemalloc_base.h"
 
+#include "alloc/address_space.h"
 #include "alloc/allocator.h"
 #include "alloc/compiler.h"
 #include "alloc/error.h"
@@ -12,6 +14,7 @@
 #include "alloc/os.h"
 #include "alloc/page_set.h"
 
+#include <errno.h>
 #include <jemalloc/jemalloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,7 +28,6 @@
 static struct page_set mapped_pages;
 static atomic_size_t mapped_bytes;
 static atomic_size_t live_bytes;
-static atomic_uint arena_index; /* 0, which is jemalloc's own arena, until ours is made */
 
 /* ---- Extent hooks. Those that return bool return true to refuse. ---- */
 
@@ -61,6 +63,21 @@ static bool unmap_extent(extent_hooks_t *hooks, void *start, size_t size, bool c
     return false;
 }
 
+static void *map_record_extent(extent_hooks_t *hooks, void *wanted, size_t size, size_t alignment,
+                               bool *zeroed, bool *committed, unsigned arena) {
+    (void)hooks, (void)arena;
+    *zeroed = *committed = true;
+    return wanted ? NULL : os_map(size, alignment);
+}
+
+/* jemalloc never touches a large buffer, so it need not know that this one is not mapped. */
+static void *choose_extent(extent_hooks_t *hooks, void *wanted, size_t size, size_t alignment,
+                           bool *zeroed, bool *committed, unsigned arena) {
+    (void)hooks, (void)arena;
+    *zeroed = *committed = true;
+    return wanted ? NULL : address_space_choose(size, alignment);
+}
+
 static bool purge_extent(extent_hooks_t *hooks, void *start, size_t size, size_t offset,
                          size_t length, unsigned arena) {
     (void)hooks, (void)size, (void)arena;
@@ -81,13 +98,22 @@ static bool allow_merge(extent_hooks_t *hooks, void *first, size_t first_size, v
     return false;
 }
 
-static extent_hooks_t extent_hooks = {
-    .alloc = map_extent,
-    .dalloc = unmap_extent,
-    .purge_forced = purge_extent,
-    .split = allow_split,
-    .merge = allow_merge,
+struct arena {
+    extent_hooks_t hooks;
+    atomic_uint index; /* 0, which is jemalloc's own arena, until ours is made */
 };
+
+static struct arena buffers = {.hooks = {.alloc = map_extent,
+                                         .dalloc = unmap_extent,
+                                         .purge_forced = purge_extent,
+                                         .split = allow_split,
+                                         .merge = allow_merge}};
+static struct arena records = {.hooks = {.alloc = map_record_extent,
+                                         .purge_forced = purge_extent,
+                                         .split = allow_split,
+                                         .merge = allow_merge}};
+static struct arena addresses = {
+    .hooks = {.alloc = choose_extent, .split = allow_split, .merge = allow_merge}};
 
 /* ---- The gate ----
  * jemalloc's fork handlers miss the lock under which its address tree grows, and an arena that is
@@ -124,7 +150,7 @@ static void open_gate_in_child(void) {
     open_gate();
 }
 
-/* ---- The arena ---- */
+/* ---- Arenas ---- */
 
 /* Runs the mallctl "`prefix`.ARENA.`leaf`" and stores what it reads in `value`, if not NULL. */
 static void control_arena(const char *prefix, unsigned arena, const char *leaf, size_t *value) {
@@ -135,45 +161,54 @@ static void control_arena(const char *prefix, unsigned arena, const char *leaf, 
 }
 
 /* Racing threads each make an arena and one wins. A lock would have to survive fork. */
-static NOINLINE unsigned make_arena(void) {
-    extent_hooks_t *hooks = &extent_hooks;
+static NOINLINE unsigned make_arena(struct arena *arena) {
+    /* jemalloc takes an arena's metadata from the hooks that it is made with, for good. */
+    extent_hooks_t *hooks = &records.hooks;
     unsigned made = 0;
     size_t size = sizeof made;
     if (tensalloc_je_mallctl("arenas.create", &made, &size, (void *)&hooks, sizeof(void *)) != 0) {
         return 0;
     }
+    char name[64];
+    (void)snprintf(name, sizeof name, "arena.%u.extent_hooks", made);
+    hooks = &arena->hooks;
+    tensalloc_je_mallctl(name, NULL, NULL, (void *)&hooks, sizeof(void *));
     unsigned winner = 0;
-    if (atomic_compare_exchange_strong(&arena_index, &winner, made)) {
+    if (atomic_compare_exchange_strong(&arena->index, &winner, made)) {
         return made;
     }
     control_arena("arena", made, "destroy", NULL);
     return winner;
 }
 
-static void *arena_allocate(size_t size, size_t alignment, int flags) {
+static void *arena_allocate(struct arena *arena, size_t size, size_t alignment, int flags) {
     enter_jemalloc();
-    unsigned arena = atomic_load_explicit(&arena_index, memory_order_acquire);
-    arena = LIKELY(arena != 0) ? arena : make_arena();
-    flags |= MALLOCX_ARENA(arena) | MALLOCX_LG_ALIGN(lowest_bit(alignment));
-    void *ptr = arena != 0 ? tensalloc_je_mallocx(size, flags) : NULL;
+    unsigned index = atomic_load_explicit(&arena->index, memory_order_acquire);
+    index = LIKELY(index != 0) ? index : make_arena(arena);
+    flags |= MALLOCX_ARENA(index) | MALLOCX_LG_ALIGN(lowest_bit(alignment));
+    void *ptr = index != 0 ? tensalloc_je_mallocx(size, flags) : NULL;
     leave_jemalloc();
     return ptr;
 }
 
-static void arena_free(void *ptr) {
+static void arena_free(void *ptr, int flags) {
     enter_jemalloc();
-    tensalloc_je_dallocx(ptr, 0);
+    tensalloc_je_dallocx(ptr, flags);
     leave_jemalloc();
 }
 
 void jemalloc_purge(void) {
-    unsigned arena = atomic_load(&arena_index);
-    if (arena != 0) {
-        enter_jemalloc();
+    unsigned indexes[] = {buffers.index, records.index};
+    enter_jemalloc();
+    if (indexes[0] != 0) {
         tensalloc_je_mallctl("thread.tcache.flush", NULL, NULL, NULL, 0);
-        control_arena("arena", arena, "purge", NULL);
-        leave_jemalloc();
     }
+    for (size_t i = 0; i < 2; i++) {
+        if (indexes[i] != 0) {
+            control_arena("arena", indexes[i], "purge", NULL);
+        }
+    }
+    leave_jemalloc();
 }
 
 void jemalloc_register_fork_handlers(void) {
@@ -192,22 +227,31 @@ void *record_alloc(size_t size) {
 
 void record_free(void *record) { free(record); }
 #else
-void *record_alloc(size_t size) { return arena_allocate(size, CACHE_LINE, MALLOCX_ZERO); }
+/* Not through jemalloc's thread cache, which mixes the arenas' blocks. */
+void *record_alloc(size_t size) {
+    return arena_allocate(&records, size, CACHE_LINE, MALLOCX_ZERO | MALLOCX_TCACHE_NONE);
+}
 
 void record_free(void *record) {
     if (record) {
-        arena_free(record);
+        arena_free(record, MALLOCX_TCACHE_NONE);
     }
 }
 #endif
 
+void *addresses_alloc(size_t size, size_t alignment) {
+    return arena_allocate(&addresses, size, alignment, MALLOCX_TCACHE_NONE);
+}
+
+void addresses_free(void *start) { arena_free(start, MALLOCX_TCACHE_NONE); }
+
 /* ---- The allocator ---- */
 
 static void *allocate_with(size_t size, size_t alignment, int flags) {
-    void *ptr = arena_allocate(size, alignment, flags);
+    void *ptr = arena_allocate(&buffers, size, alignment, flags);
     if (!ptr) {
         jemalloc_purge();
-        ptr = arena_allocate(size, alignment, flags);
+        ptr = arena_allocate(&buffers, size, alignment, flags);
     }
     if (!ptr) {
         return error_out_of_memory(size, "the system refused to map that much");
@@ -244,13 +288,51 @@ static void base_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     size_t size = base_allocated_size(self, ptr);
     if (size > 0) {
         atomic_fetch_sub_explicit(&live_bytes, size, memory_order_relaxed);
-        arena_free(ptr);
+        arena_free(ptr, 0);
     }
+}
+
+static void *base_resize(ta_allocator *self, void *ptr, struct resize request) {
+    if (!base_owns(self, ptr) || (uintptr_t)ptr % request.alignment != 0) {
+        return NULL;
+    }
+    size_t old_size = tensalloc_je_sallocx(ptr, 0);
+    size_t wanted = tensalloc_je_nallocx(request.size, MALLOCX_ALIGN(HOST_ALIGNMENT));
+    size_t size = old_size;
+    if (wanted != old_size && wanted != 0) {
+        enter_jemalloc();
+        size = tensalloc_je_xallocx(ptr, wanted, 0, 0);
+        leave_jemalloc();
+        atomic_fetch_add_explicit(&live_bytes, size - old_size, memory_order_relaxed);
+    }
+    return size == wanted ? ptr : NULL;
+}
+
+static int base_map(ta_allocator *self, void *start, size_t size) {
+    (void)self;
+    int failure = os_map_at(start, size);
+    if (failure == 0) {
+        atomic_fetch_add(&mapped_bytes, size);
+        atomic_fetch_add(&live_bytes, size);
+    } else if (failure != EEXIST) {
+        error_out_of_memory(size, "the system refused to map that much");
+    }
+    return failure;
+}
+
+static bool base_unmap(ta_allocator *self, void *start, size_t size) {
+    (void)self;
+    bool unmapped = os_unmap(start, size);
+    if (unmapped) {
+        atomic_fetch_sub(&mapped_bytes, size);
+        atomic_fetch_sub(&live_bytes, size);
+    }
+    return unmapped;
 }
 
 static void base_stats(ta_allocator *self, ta_stats *stats) {
     (void)self;
-    unsigned arena = atomic_load(&arena_index);
+    unsigned arena = atomic_load(&buffers.index);
     size_t dirty_pages = 0;
     size_t page = 0;
     if (arena != 0) {
@@ -276,10 +358,12 @@ static const struct allocator_ops base_ops = {
     .allocate = base_allocate,
     .deallocate = base_deallocate,
     .allocate_zeroed = base_allocate_zeroed,
+    .resize = base_resize,
     .allocated_size = base_allocated_size,
     .owns = base_owns,
     .stats = base_stats,
     .trim = base_trim,
+    .pages = &(const struct page_ops){base_map, base_unmap},
 };
 
 ta_allocator *ta_jemalloc(void) {

@@ -2,9 +2,10 @@
  *
  * Lock order:
  *
- *     pool registry -> a pool's cache table -> thread caches -> depot -> heap -> jemalloc's own
+ *     profiler -> pool registry -> a pool's cache table -> thread caches -> depot -> heap
+ *              -> jemalloc's own
  *
- * A tracker's lock, the profiler's and those of listed_lock.h and gpu/locks.h are leaves: they are
+ * A tracker's lock and those of listed_lock.h and gpu/locks.h are leaves: they are
  * held with no other. No lock is held across a call to an upstream allocator or to a user's
  * callback, so wrappers stack in any order.
  * Every lock is taken before fork() and dropped after it, in the parent and in the child.
@@ -22,6 +23,11 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+
+/* Fork runs the handlers that were registered last first, so these go against the lock order. */
+#define AT_LOAD(order) __attribute__((constructor(order)))
+#define FORK_ORDER_POOLS 201
+#define FORK_ORDER_PROFILER 202
 
 enum { LOCK_FREE, LOCK_HELD, LOCK_HELD_WITH_SLEEPERS };
 

@@ -7,18 +7,22 @@
 #include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
 /* The kernel may know these though the C library's headers do not. */
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4
+#endif
+#ifndef MAP_FIXED_NOREPLACE
+#define MAP_FIXED_NOREPLACE 0x100000
 #endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
@@ -57,42 +61,43 @@ static bool keep_number(char *line, void *number) {
     return false;
 }
 
-/* The number that a file starts with, or 0. */
-static size_t read_number(const char *path) {
+size_t os_read_number(const char *path) {
     size_t number = 0;
     os_read_lines(path, keep_number, &number);
     return number;
 }
 
+void os_read_kibibytes(const char *line, const char *key, size_t *bytes) {
+    if (strncmp(line, key, strlen(key)) == 0) {
+        *bytes = strtoull(line + strlen(key), NULL, 10) * KIB;
+    }
+}
+
 size_t os_page_size(void) { return (size_t)getpagesize(); }
 
-size_t os_huge_page_size(void) {
-    return read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+#define HUGE_PAGE_SETTINGS "/sys/kernel/mm/transparent_hugepage/"
+
+size_t os_huge_page_size(void) { return os_read_number(HUGE_PAGE_SETTINGS "hpage_pmd_size"); }
+
+static bool read_huge_page_choice(char *line, void *is_never) {
+    if (!strstr(line, "[inherit]")) {
+        *(bool *)is_never = strstr(line, "[never]") != NULL;
+    }
+    return false;
+}
+
+bool os_forbids_huge_pages(void) {
+    bool is_never = false;
+    os_read_lines(HUGE_PAGE_SETTINGS "enabled", read_huge_page_choice, &is_never);
+    /* From Linux 6.8, each size can have a choice of its own. */
+    char path[128];
+    (void)snprintf(path, sizeof path, HUGE_PAGE_SETTINGS "hugepages-%zukB/enabled",
+                   os_huge_page_size() / KIB);
+    os_read_lines(path, read_huge_page_choice, &is_never);
+    return is_never;
 }
 
 size_t os_physical_memory(void) { return (size_t)get_phys_pages() * os_page_size(); }
-
-static bool is_limited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-}
-
-bool os_address_space_is_free(void) {
-    enum { STRICT_OVERCOMMIT = 2 };
-    if (is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA) ||
-        read_number("/proc/sys/vm/overcommit_memory") == STRICT_OVERCOMMIT) {
-        return false;
-    }
-    /* Under mlockall a new mapping is resident at once. */
-    size_t page = os_page_size();
-    void *probe = os_map(page, page);
-    if (!probe) {
-        return false;
-    }
-    bool lazy = os_resident_bytes(probe, page) == 0;
-    os_unmap(probe, page);
-    return lazy;
-}
 
 void *os_map(size_t size, size_t alignment) {
     size_t padding = excess_over(alignment, os_page_size());
@@ -109,6 +114,28 @@ void *os_map(size_t size, size_t alignment) {
         os_unmap(mapped + lead + size, padding - lead);
     }
     return mapped + lead;
+}
+
+static int map_exactly(void *start, size_t size, int access, int flags) {
+    void *mapped = mmap(start, size, access, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+    if (mapped == MAP_FAILED) {
+        return errno;
+    }
+    /* Before Linux 4.17 the address is only ever a hint. */
+    if (mapped != start) {
+        os_unmap(mapped, size);
+        return EEXIST;
+    }
+    return 0;
+}
+
+int os_map_at(void *start, size_t size) {
+    return map_exactly(start, size, PROT_READ | PROT_WRITE, MAP_FIXED_NOREPLACE);
+}
+
+bool os_would_map_at(void *start) {
+    /* As a hint, which a sanitizer can drop if the address is one that it keeps for itself. */
+    return map_exactly(start, os_page_size(), PROT_NONE, 0) == 0 && os_unmap(start, os_page_size());
 }
 
 bool os_unmap(void *start, size_t size) { return munmap(start, size) == 0; }
@@ -144,23 +171,83 @@ void os_advise_huge_pages(void *start, size_t size, bool huge) {
 
 void os_collapse(void *start, size_t size) { (void)madvise(start, size, MADV_COLLAPSE); }
 
-size_t os_resident_bytes(void *start, size_t size) {
-    unsigned char pages[32 * MIB / (4 * KIB)];
-    size_t page = os_page_size();
-    size_t resident = 0;
-    if (size / page <= sizeof pages && mincore(start, size, pages) == 0) {
-        for (size_t i = 0; i < size / page; i++) {
-            resident += pages[i] & 1U;
+void os_visit_residency(char *start, size_t size, residency_visitor visit, void *context) {
+    unsigned char pages[4096];
+    size_t page = (size_t)getpagesize();
+    for (size_t part; size > 0; start += part, size -= part) {
+        part = min_size(size, sizeof pages * page);
+        size_t count = part / page;
+        if (mincore(start, part, pages) != 0) {
+            memset(pages, 1, count);
+        }
+        for (size_t first = 0, end = 0; first < count; first = end) {
+            while (end < count && ((pages[end] ^ pages[first]) & 1U) == 0) {
+                end++;
+            }
+            visit(start + first * page, (end - first) * page, pages[first] & 1U, context);
         }
     }
-    return resident * page;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): a visitor's type */
+static void add_if_resident(char *start, size_t size, bool resident, void *total) {
+    (void)start;
+    *(size_t *)total += resident ? size : 0;
+}
+
+size_t os_resident_bytes(char *start, size_t size) {
+    size_t total = 0;
+    os_visit_residency(start, size, add_if_resident, &total);
+    return total;
+}
+
+bool os_has_locked_pages(void *start, size_t size) {
+    /* On anonymous memory this does nothing but refuse a locked range. */
+    return syscall(SYS_msync, start, size, MS_INVALIDATE) != 0 && errno == EBUSY;
+}
+
+/* Since Linux 5.12 fork copies the pages that a device has pinned. Before, MADV_DONTFORK was all
+ * that kept a registration valid, and a cache of those may outlive the buffer. */
+static bool fork_copies_pinned_pages(void) {
+    static atomic_long version;
+    struct utsname system;
+    if (version == 0 && uname(&system) == 0) {
+        char *end = NULL;
+        long major = strtol(system.release, &end, 10);
+        version = major * 1000 + strtol(end + (*end == '.'), NULL, 10);
+    }
+    return version >= 5012;
+}
+
+bool os_reset_attributes(void *start, size_t size) {
+    if (os_has_locked_pages(start, size) || mprotect(start, size, PROT_READ | PROT_WRITE) != 0) {
+        return false;
+    }
+    if (fork_copies_pinned_pages()) {
+        (void)madvise(start, size, MADV_DOFORK);
+    }
+    (void)madvise(start, size, MADV_KEEPONFORK);
+    (void)madvise(start, size, MADV_DODUMP);
+    return true;
+}
+
+/* UCX and the MPI libraries keep pages registered with the network card until they see libc's
+ * munmap or madvise, and would go on sending the pages that have left. Their hook on libc's mremap
+ * is of no use, since it drops the target address. */
+static bool remap(void *from, void *to, size_t size, int flags) {
+    flags |= MREMAP_MAYMOVE | MREMAP_FIXED;
+    if (syscall(SYS_mremap, from, size, size, flags, to) != (long)(uintptr_t)to) {
+        return false;
+    }
+    os_discard(from, size);
+    return true;
 }
 
 bool os_move_pages(void *from, void *to, size_t size) {
-    /* Without DONTUNMAP (Linux 5.7) another thread's mmap could land in the gap left behind. */
-    return syscall(SYS_mremap, from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
-                   to) == (long)(uintptr_t)to;
+    return remap(from, to, size, MREMAP_DONTUNMAP);
 }
+
+bool os_move_mapping(void *from, void *to, size_t size) { return remap(from, to, size, 0); }
 
 bool os_can_move_pages(void) {
     size_t page = os_page_size();

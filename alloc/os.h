@@ -12,18 +12,24 @@
  * of 4 KiB and more are left out. It allocates nothing, and takes an unreadable file for empty. */
 typedef bool (*line_reader)(char *line, void *context);
 void os_read_lines(const char *path, line_reader read_line, void *context);
+/* The number that a file starts with, or 0. */
+size_t os_read_number(const char *path);
+/* Sets `*bytes` if `line` is "`key` 123 kB", as in /proc/self/status. */
+void os_read_kibibytes(const char *line, const char *key, size_t *bytes);
 
 size_t os_page_size(void);
 /* The size of a transparent huge page, or 0 if the kernel has none. */
 size_t os_huge_page_size(void);
+/* Whether the administrator has turned them off. */
+bool os_forbids_huge_pages(void);
 size_t os_physical_memory(void);
-
-/* Whether mapped but untouched memory is free. It is not under an address-space or data limit,
- * strict overcommit or mlockall. */
-bool os_address_space_is_free(void);
 
 /* Private, zeroed and counted against the kernel's commit limit. NULL on failure. */
 void *os_map(size_t size, size_t alignment);
+/* The same at a given address. Returns an errno: EEXIST if any of the range is mapped already. */
+int os_map_at(void *start, size_t size);
+/* Whether the kernel gives a page at this address to whoever asks for it. */
+bool os_would_map_at(void *start);
 bool os_unmap(void *start, size_t size);
 
 /* For large tables of ours that are mostly never touched: on small pages, and searched for
@@ -36,13 +42,26 @@ bool os_discard(void *start, size_t size);
 void os_advise_huge_pages(void *start, size_t size, bool huge);
 /* Turns small pages into huge ones now, where the kernel can. Contents are unchanged. */
 void os_collapse(void *start, size_t size);
-/* For ranges of up to 32 MiB. */
-size_t os_resident_bytes(void *start, size_t size);
 
-/* Moves the pages of `from`, which must lie in one kernel mapping, under `to`. `from` stays mapped
- * and reads as zeros. After a failure `to` may have been unmapped: never use it again. */
+/* Visits the runs of pages that are in memory and those that are not, which may be swapped out.
+ * Pages that the kernel will not tell of count as in memory. */
+typedef void (*residency_visitor)(char *start, size_t size, bool resident, void *context);
+void os_visit_residency(char *start, size_t size, residency_visitor visit, void *context);
+size_t os_resident_bytes(char *start, size_t size);
+
+/* Whether mlock or mlockall covers any of the range. */
+bool os_has_locked_pages(void *start, size_t size);
+/* Undoes what a buffer's user may have set with mprotect, MADV_DONTFORK, MADV_WIPEONFORK and
+ * MADV_DONTDUMP. False if the pages need a new mapping instead, as locked ones do. */
+bool os_reset_attributes(void *start, size_t size);
+
+/* Moves the pages of `from` under `to`, which is mapped. `from` stays mapped and reads as zeros.
+ * Before Linux 6.17 it must lie in one kernel mapping, or errno is EFAULT. It must have no locked
+ * page, because the kernel would unlock the whole mapping. A failure may leave `to` unmapped. */
 bool os_move_pages(void *from, void *to, size_t size);
 bool os_can_move_pages(void);
+/* Moves the mapping itself to addresses that are unmapped, so it needs no address space. */
+bool os_move_mapping(void *from, void *to, size_t size);
 
 /* Makes every running thread of the process execute a memory fence. Enable it first. */
 bool os_enable_fencing_all_threads(void);

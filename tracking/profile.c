@@ -22,7 +22,7 @@ static void after_fork_in_child(void) {
     lock_release(&profiler_lock);
 }
 
-__attribute__((constructor)) static void register_fork_handlers(void) {
+AT_LOAD(FORK_ORDER_PROFILER) static void register_fork_handlers(void) {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 

@@ -1,60 +1,13 @@
-/* The wrapper that profiles see. It knows its live buffers even between profiles, because those
- * made before a profile, the weights above all, are most of many peaks. */
-#include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
+#include "tracking/profiled.h"
+
 #include "alloc/error.h"
-#include "tracking/profiler.h"
 #include "tracking/report/report.h"
 
 #include <stdlib.h>
 
-struct profiled {
-    ta_allocator base;
-    struct profiled *next;
-    struct device *device;     /* in the active profile; NULL between profiles */
-    struct buffer_map buffers; /* an entry's number means something only during a profile */
-};
-
 static struct profiled *all_profiled;
 
-static inline struct profiled *as_profiled(ta_allocator *self) { return (struct profiled *)self; }
-
-/* ---- Joining profiles ---- */
-
-static bool join(struct profiled *profiled, ta_profile *profile) {
-    struct device *device =
-        analysis_device(&profile->analysis, profiled->base.kind, profiled->base.device);
-    for (size_t i = 0; device && i <= profiled->buffers.mask; i++) {
-        struct buffer *buffer = &profiled->buffers.slots[i];
-        if (buffer->ptr) {
-            buffer->number = analysis_inherit(&profile->analysis, device, buffer->requested);
-            if (buffer->number == NO_BUFFER) {
-                return false;
-            }
-            TRACE(profile, RECORD_INHERIT, device->number, buffer->requested);
-        }
-    }
-    profiled->device = device;
-    return device != NULL;
-}
-
-bool profiled_join(ta_profile *profile) {
-    for (struct profiled *profiled = all_profiled; profiled; profiled = profiled->next) {
-        if (!join(profiled, profile)) {
-            profiled_leave();
-            return false;
-        }
-    }
-    return true;
-}
-
-void profiled_leave(void) {
-    for (struct profiled *profiled = all_profiled; profiled; profiled = profiled->next) {
-        profiled->device = NULL;
-    }
-}
-
-/* ---- Buffers ---- */
+/* ---- Counting ---- */
 
 /* Even reading the clock is too dear for every call, so traffic decides when to think of a sample.
  * It is taken at the start of the next call, when the buffers so far have been written to. */
@@ -69,14 +22,57 @@ static inline void count_traffic(size_t bytes) {
     }
 }
 
-static inline void sample_if_due(void) {
+void profiled_sample_if_due(void) {
     if (UNLIKELY(atomic_load_explicit(&sample_is_due, memory_order_relaxed))) {
         atomic_store_explicit(&sample_is_due, false, memory_order_relaxed);
         sample_process(false);
     }
 }
 
-static NOINLINE void *explain_failure(struct profiled *profiled, size_t size) {
+bool profiled_count_older(struct profiled *profiled, ta_profile *profile, struct buffer *buffer) {
+    buffer->number = analysis_inherit(&profile->analysis, profiled->device, buffer->requested);
+    if (buffer->number != NO_BUFFER) {
+        TRACE(profile, RECORD_INHERIT, profiled->device->number, buffer->requested);
+    }
+    return buffer->number != NO_BUFFER;
+}
+
+bool profiled_count_allocation(struct profiled *profiled, struct buffer *buffer) {
+    ta_profile *profile = profile_now();
+    struct scope *scope = current_scope();
+    size_t size = buffer->requested;
+    buffer->number = analysis_allocate(&profile->analysis, profiled->device, scope, size);
+    if (UNLIKELY(buffer->number == NO_BUFFER)) {
+        return false;
+    }
+    TRACE(profile, RECORD_ALLOCATE, profiled->device->number, size, scope_field(scope));
+    count_traffic(size);
+    return true;
+}
+
+void profiled_count_free(const struct buffer *buffer) {
+    if (LIKELY(buffer->number != NO_BUFFER)) {
+        ta_profile *profile = profile_now();
+        analysis_free(&profile->analysis, buffer->number);
+        TRACE(profile, RECORD_FREE, buffer->number);
+        count_traffic(buffer->requested);
+    }
+}
+
+/* A resize cannot be taken back. So if there is no memory to count the new size, the buffer is left
+ * with no number, and out of the profile. */
+void profiled_count_resize(struct wrapper *wrapper, struct buffer *buffer, size_t requested,
+                           size_t allocated) {
+    (void)allocated;
+    struct profiled *profiled = as_profiled(&wrapper->base);
+    if (profiled->device) {
+        profiled_count_free(buffer);
+        buffer->requested = requested;
+        profiled_count_allocation(profiled, buffer);
+    }
+}
+
+NOINLINE void *profiled_explain_failure(struct profiled *profiled, size_t size) {
     if (ta_error_code() != TA_ERROR_OUT_OF_MEMORY) {
         return NULL;
     }
@@ -95,87 +91,94 @@ static NOINLINE void *explain_failure(struct profiled *profiled, size_t size) {
     return NULL;
 }
 
-/* With the lock held. False if there is no memory for the records. */
-static inline bool record(struct profiled *profiled, const void *ptr, size_t size) {
-    if (!buffer_map_reserve(&profiled->buffers)) {
+/* ---- Joining profiles ---- */
+
+static bool join(struct profiled *profiled, ta_profile *profile) {
+    const ta_allocator *base = &profiled->wrapper.base;
+    profiled->device = analysis_device(&profile->analysis, base->kind, base->device);
+    if (!profiled->device) {
         return false;
     }
-    size_t number = NO_BUFFER;
-    if (profiled->device) {
-        ta_profile *profile = profile_now();
-        struct scope *scope = current_scope();
-        number = analysis_allocate(&profile->analysis, profiled->device, scope, size);
-        if (number == NO_BUFFER) {
+    if (profiled->tag_owner) {
+        return profiled_watch_tags(profiled, profile);
+    }
+    struct buffer_map *map = &profiled->wrapper.records.map;
+    for (size_t i = 0; i <= map->mask; i++) {
+        if (map->slots[i].ptr && !profiled_count_older(profiled, profile, &map->slots[i])) {
             return false;
         }
-        TRACE(profile, RECORD_ALLOCATE, profiled->device->number, size, scope_field(scope));
-        count_traffic(size);
     }
-    struct buffer *buffer = buffer_map_insert(&profiled->buffers, ptr);
-    buffer->requested = size;
-    buffer->number = number;
     return true;
 }
 
-/* Counts a buffer that the upstream has just returned. */
-static ALWAYS_INLINE void *admit(ta_allocator *self, void *ptr, size_t size, ta_stream stream) {
-    if (LIKELY(ptr)) {
-        lock_acquire(&profiler_lock);
-        bool recorded = record(as_profiled(self), ptr, size);
-        lock_release(&profiler_lock);
-        if (LIKELY(recorded)) {
-            return ptr;
+bool profiled_join(ta_profile *profile) {
+    for (struct profiled *profiled = all_profiled; profiled; profiled = profiled->next) {
+        if (!join(profiled, profile)) {
+            profiled_leave();
+            return false;
         }
-        self->upstream->ops->deallocate(self->upstream, ptr, stream);
-        error_out_of_memory(size, "no room for the profiler's records");
     }
-    return explain_failure(as_profiled(self), size);
+    return true;
+}
+
+void profiled_leave(void) {
+    for (struct profiled *profiled = all_profiled; profiled; profiled = profiled->next) {
+        profiled->device = NULL;
+        if (profiled->tag_owner) {
+            profiled_unwatch_tags(profiled);
+        }
+    }
+}
+
+/* ---- The table, over any upstream ---- */
+
+static ALWAYS_INLINE void *allocate(struct profiled *profiled, size_t size, size_t alignment,
+                                    ta_stream stream, bool zeroed) {
+    struct wrapper *wrapper = &profiled->wrapper;
+    profiled_sample_if_due();
+    void *ptr = wrapper_request(wrapper, size, alignment, stream, zeroed);
+    struct buffer *buffer = wrapper_admit_and_lock(wrapper, ptr, size, stream);
+    if (UNLIKELY(!buffer)) {
+        return profiled_explain_failure(profiled, size);
+    }
+    if (profiled->device && UNLIKELY(!profiled_count_allocation(profiled, buffer))) {
+        buffer_map_remove(&wrapper->records.map, buffer);
+        lock_release(&profiler_lock);
+        wrapper_roll_back(wrapper, ptr, size, stream);
+        return profiled_explain_failure(profiled, size);
+    }
+    lock_release(&profiler_lock);
+    return ptr;
 }
 
 static void *profiled_allocate(ta_allocator *self, size_t size, size_t alignment,
                                ta_stream stream) {
-    sample_if_due();
-    void *ptr = self->upstream->ops->allocate(self->upstream, size, alignment, stream);
-    return admit(self, ptr, size, stream);
+    return allocate(as_profiled(self), size, alignment, stream, false);
 }
 
 static void *profiled_allocate_zeroed(ta_allocator *self, size_t size, size_t alignment) {
-    sample_if_due();
-    void *ptr = self->upstream->ops->allocate_zeroed(self->upstream, size, alignment);
-    return admit(self, ptr, size, TA_STREAM_NONE);
+    return allocate(as_profiled(self), size, alignment, TA_STREAM_NONE, true);
 }
 
 static void profiled_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     struct profiled *profiled = as_profiled(self);
-    sample_if_due();
-    lock_acquire(&profiler_lock);
-    struct buffer *buffer = buffer_map_find(&profiled->buffers, ptr);
-    if (UNLIKELY(!buffer)) {
+    struct buffer buffer;
+    profiled_sample_if_due();
+    if (LIKELY(wrapper_remove_and_lock(&profiled->wrapper, ptr, &buffer))) {
+        if (profiled->device) {
+            profiled_count_free(&buffer);
+        }
         lock_release(&profiler_lock);
-        allocator_foreign_free(self, ptr);
-        return;
+        wrapper_give_back(&profiled->wrapper, ptr, stream);
     }
-    if (profiled->device) {
-        ta_profile *profile = profile_now();
-        analysis_free(&profile->analysis, buffer->number);
-        TRACE(profile, RECORD_FREE, buffer->number);
-        count_traffic(buffer->requested);
-    }
-    buffer_map_remove(&profiled->buffers, buffer);
-    lock_release(&profiler_lock);
-    self->upstream->ops->deallocate(self->upstream, ptr, stream);
 }
 
-static size_t profiled_requested_size(ta_allocator *self, const void *ptr) {
-    size_t size = buffer_map_size_of(&as_profiled(self)->buffers, &profiler_lock, ptr);
-    return allocator_size_or_error(self, ptr, size);
+static void *profiled_resize(ta_allocator *self, void *ptr, struct resize request) {
+    profiled_sample_if_due();
+    return wrapper_resize(&as_profiled(self)->wrapper, ptr, request, profiled_count_resize);
 }
 
-static bool profiled_owns(ta_allocator *self, const void *ptr) {
-    return buffer_map_size_of(&as_profiled(self)->buffers, &profiler_lock, ptr) > 0;
-}
-
-static void profiled_destroy(ta_allocator *self) {
+void profiled_destroy(ta_allocator *self) {
     struct profiled *profiled = as_profiled(self);
     lock_acquire(&profiler_lock);
     struct profiled **link = &all_profiled;
@@ -185,20 +188,18 @@ static void profiled_destroy(ta_allocator *self) {
     *link = profiled->next;
     lock_release(&profiler_lock);
     sample_cover(self, -1);
-    buffer_map_destroy(&profiled->buffers);
-    ta_release(self->upstream);
-    free(profiled);
+    if (profiled->tag_owner) {
+        profiled_stop_tagging(profiled);
+    }
+    wrapper_destroy(self);
 }
 
 static const struct allocator_ops profiled_ops = {
+    WRAPPER_QUERY_OPS,
     .allocate = profiled_allocate,
     .deallocate = profiled_deallocate,
-    .record_stream = forward_record_stream,
     .allocate_zeroed = profiled_allocate_zeroed,
-    .requested_size = profiled_requested_size,
-    .allocated_size = forward_allocated_size,
-    .owns = profiled_owns,
-    .stats = forward_stats,
+    .resize = profiled_resize,
     .destroy = profiled_destroy,
 };
 
@@ -207,15 +208,17 @@ ta_allocator *ta_profiled_new(ta_allocator *upstream) {
         error_null_argument(__func__, "upstream");
         return NULL;
     }
-    struct profiled *profiled = calloc(1, sizeof *profiled);
+    /* On cache lines of its own, so that no neighbour's writes slow down every thread's calls. */
+    size_t size = round_up(sizeof(struct profiled), CACHE_LINE);
+    struct profiled *profiled = aligned_alloc(CACHE_LINE, size);
     if (!profiled) {
-        return error_out_of_memory(sizeof *profiled, "no room for an allocator");
+        return error_out_of_memory(size, "no room for an allocator");
     }
-    allocator_init_wrapper(&profiled->base, &profiled_ops, "profiled", upstream,
-                           upstream->capabilities | TA_CAN_TELL_REQUESTED_SIZE |
-                               TA_CAN_TELL_OWNERSHIP);
-    buffer_map_init(&profiled->buffers);
-    sample_cover(&profiled->base, 1);
+    *profiled = (struct profiled){0};
+    ta_allocator *self = &profiled->wrapper.base;
+    wrapper_init(&profiled->wrapper, &profiled_ops, "profiled", upstream, &profiler_lock);
+    profiled_start_tagging(profiled);
+    sample_cover(self, 1);
     lock_acquire(&profiler_lock);
     profiled->next = all_profiled;
     all_profiled = profiled;
@@ -223,8 +226,8 @@ ta_allocator *ta_profiled_new(ta_allocator *upstream) {
     bool joined = !profile || join(profiled, profile);
     lock_release(&profiler_lock);
     if (!joined) {
-        profiled_destroy(&profiled->base);
+        profiled_destroy(self);
         return error_out_of_memory(sizeof(struct device), "no room for the profiler's records");
     }
-    return &profiled->base;
+    return self;
 }

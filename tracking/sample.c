@@ -3,24 +3,15 @@
 #include "alloc/pool/pool.h"
 #include "tracking/profiler.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* A sample takes some tens of microseconds, so this keeps them under 1% of any run. */
 static const double SAMPLE_SECONDS = 0.01;
 
-static void read_kibibytes(const char *line, const char *key, size_t *bytes) {
-    if (strncmp(line, key, strlen(key)) == 0) {
-        *bytes = strtoull(line + strlen(key), NULL, 10) * KIB;
-    }
-}
-
 static bool read_status_line(char *line, void *context) {
     struct sample *sample = context;
-    read_kibibytes(line, "VmRSS:", &sample->rss);
-    read_kibibytes(line, "VmHWM:", &sample->peak_rss);
-    read_kibibytes(line, "RssShmem:", &sample->shared);
-    read_kibibytes(line, "RssFile:", &sample->file);
+    os_read_kibibytes(line, "VmRSS:", &sample->rss);
+    os_read_kibibytes(line, "VmHWM:", &sample->peak_rss);
+    os_read_kibibytes(line, "RssShmem:", &sample->shared);
+    os_read_kibibytes(line, "RssFile:", &sample->file);
     return true;
 }
 

@@ -7,6 +7,7 @@
 #include "alloc/os.h"
 #include "alloc/wrappers/core.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -35,11 +36,39 @@ static void *map_bound(const struct placed_pages *pages, size_t size, size_t ali
     return start;
 }
 
+/* The kernel would agree, and kill the process when the nodes were full. */
+static bool refuse_if_too_large(const struct placed_pages *pages, size_t size) {
+    if (size > pages->node_bytes) {
+        error_out_of_memory(size, "its NUMA nodes have less memory than that");
+    }
+    return size > pages->node_bytes;
+}
+
+static int pages_map(ta_allocator *self, void *start, size_t size) {
+    struct placed_pages *pages = as_pages(self);
+    if (refuse_if_too_large(pages, size)) {
+        return ENOMEM;
+    }
+    int failure = os_map_at(start, size);
+    if (failure == 0 && topology_bind(pages->topology, &pages->placement, start, size, false)) {
+        os_unmap(start, size);
+        return ENOMEM;
+    }
+    if (failure != 0 && failure != EEXIST) {
+        error_out_of_memory(size, "the system refused to map that much");
+    }
+    return failure;
+}
+
+static bool pages_unmap(ta_allocator *self, void *start, size_t size) {
+    (void)self;
+    return os_unmap(start, size);
+}
+
 static void *pages_allocate_zeroed(ta_allocator *self, size_t size, size_t alignment) {
     struct placed_pages *pages = as_pages(self);
-    /* The kernel would agree, and kill the process when the nodes were full. */
-    if (size > pages->node_bytes) {
-        return error_out_of_memory(size, "its NUMA nodes have less memory than that");
+    if (refuse_if_too_large(pages, size)) {
+        return NULL;
     }
     size = round_up(size, os_page_size());
     void *start = map_bound(pages, size, alignment, false);
@@ -87,6 +116,7 @@ static const struct allocator_ops pages_ops = {
     .deallocate = pages_deallocate,
     .allocate_zeroed = pages_allocate_zeroed,
     .destroy = pages_destroy,
+    .pages = &(const struct page_ops){pages_map, pages_unmap},
 };
 
 ta_allocator *placed_pages_new(struct topology *topology, const struct placement *placement) {

@@ -10,14 +10,12 @@ struct block_request request_for_class(unsigned size_class) {
 }
 
 void *block_from_span(struct heap *heap, struct span *span, unsigned size_class) {
-    void *block = span->start;
     if (size_class <= LAST_SLAB_CLASS) {
-        slab_open(heap, span, size_class);
-        slab_take(heap, size_class, &block, 1);
+        slab_make(heap, span, size_class);
     } else {
-        page_map_set(heap->map, block, size_class, span);
+        page_map_set(heap->map, span->start, size_class, span);
     }
-    return block;
+    return span->start;
 }
 
 size_t blocks_take(struct heap *heap, unsigned size_class, void **blocks, size_t count) {
@@ -34,7 +32,12 @@ size_t blocks_take(struct heap *heap, unsigned size_class, void **blocks, size_t
         if (!span) {
             return taken;
         }
-        blocks[taken++] = block_from_span(heap, span, size_class);
+        void *block = block_from_span(heap, span, size_class);
+        if (size_class <= LAST_SLAB_CLASS) {
+            slab_open(heap, span, size_class);
+        } else {
+            blocks[taken++] = block;
+        }
     }
 }
 

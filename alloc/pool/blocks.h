@@ -14,7 +14,8 @@ struct block_request {
 
 struct block_request request_for_class(unsigned size_class);
 
-/* Enters a span taken for `size_class` in the page map, and returns one block of it. */
+/* Enters a span taken for `size_class` in the page map, and returns its first block. If it is a
+ * slab, the caller has all of its slots. */
 void *block_from_span(struct heap *heap, struct span *span, unsigned size_class);
 
 /* Takes up to `count` blocks from warm memory, and returns how many. */

@@ -4,6 +4,7 @@
 
 #include "alloc/jemalloc_base.h"
 #include "alloc/pool/blocks.h"
+#include "alloc/pool/slab.h"
 
 #include <string.h>
 
@@ -11,10 +12,15 @@
 #define BATCH_BYTES (256 * KIB)
 enum {
     MAX_CAPACITY = 4096,
-    MAX_BATCH = 32,
+    MAX_BATCH = 64,
     /* Taking capacity from another class is costly, and futile when sizes are random. */
     DENIALS_PER_THEFT = 16,
 };
+
+/* A cache takes whole slabs. Threads that shared one would write to the same line of its tags. */
+static size_t blocks_in_a_span(unsigned size_class) {
+    return is_slab_class(size_class) ? slab_slot_count(size_class) : 1;
+}
 
 /* Gives the heap the `count` blocks that have waited longest. */
 static void flush_oldest(struct stack *stack, struct heap *heap, unsigned size_class,
@@ -51,7 +57,8 @@ static void steal_capacity(struct cache *cache, struct heap *heap, unsigned thie
 static void try_growing(struct cache *cache, struct heap *heap, unsigned size_class) {
     struct stack *stack = &cache->stacks[size_class];
     size_t size = class_size(size_class);
-    size_t more = min_size(max_size(stack->capacity, 1), MAX_CAPACITY - stack->capacity);
+    size_t more = stack->capacity > 0 ? stack->capacity : blocks_in_a_span(size_class);
+    more = min_size(more, MAX_CAPACITY - stack->capacity);
     if (cache->capacity_bytes + more * size > BUDGET) {
         if (++cache->denials % DENIALS_PER_THEFT != 0) {
             return;
@@ -78,7 +85,7 @@ static void try_growing(struct cache *cache, struct heap *heap, unsigned size_cl
 
 /* How many blocks go to or from the heap under one lock. */
 static uint32_t batch_of(const struct stack *stack, unsigned size_class) {
-    size_t batch = min_size(stack->capacity / 2 + 1, MAX_BATCH);
+    size_t batch = min_size(stack->capacity / 2 + 1, MAX_BATCH / 2);
     while (batch > 1 && batch * class_size(size_class) > BATCH_BYTES) {
         batch /= 2;
     }
@@ -118,6 +125,8 @@ void *cache_refill(struct cache *cache, struct cache *depot, struct heap *heap,
         lock_release(&depot->lock);
     }
     if (count == 0) {
+        size_t whole = blocks_in_a_span(size_class);
+        wanted = min_size(max_size(wanted / whole, 1) * whole, stack->capacity + 1);
         lock_acquire(&heap->lock);
         count = blocks_take(heap, size_class, batch, wanted);
         lock_release(&heap->lock);

@@ -29,6 +29,7 @@ static size_t tolerance(size_t demand) { return max_size(demand / 128, 4 * MIB);
 void pool_update_tending(struct pool *pool) {
     atomic_store_explicit(&pool->needs_tending,
                           pool->options.max_idle_bytes != SIZE_MAX ||
+                              pool->heap.regions.address_budget != SIZE_MAX ||
                               (!atomic_load(&pool->watched) && wants_watching(pool)),
                           memory_order_relaxed);
 }
@@ -52,6 +53,7 @@ void pool_tend(struct pool *pool) {
     lock_acquire(&heap->lock);
     heap_release(heap, excess_over(heap->idle_bytes, pool->options.max_idle_bytes),
                  WORTHWHILE_HOLE);
+    heap_spare_address_space(heap);
     bool wake =
         !atomic_load(&pool->watched) && wants_watching(pool) && os_now() >= pool->wake_not_before;
     if (wake) {
@@ -151,7 +153,10 @@ double pool_decay(struct pool *pool, double now) {
     }
 
     lock_acquire(&heap->lock);
-    /* What never decays may still have to make way. */
+    if (quiet) {
+        heap_unmap_cold(heap, 0);
+    }
+    /* Even with decay off, idle memory is released when the cgroup nears its limit. */
     bool may_press = !decays && cgroup_is_limited() && heap->idle_bytes >= WORTH_WATCHING;
     if (quiet && !may_press && heap->recent_peak < heap->used_bytes + tolerance(demand)) {
         set_watched(pool, false);

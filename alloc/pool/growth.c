@@ -4,8 +4,12 @@
  * no fault and no copy. Only if that is not enough are holes released, to be faulted in again. */
 #include "alloc/pool/growth.h"
 
+#include "alloc/error.h"
 #include "alloc/os.h"
 #include "alloc/pool/release.h"
+
+#include <errno.h>
+#include <string.h>
 
 enum {
     WINDOW_SEEDS = 8,  /* the largest warm holes tried as part of a window */
@@ -40,13 +44,15 @@ static size_t releasing_threshold(const struct heap *heap) {
     return demand + max_size(demand / 13, 3 * heap->regions.chunk_size);
 }
 
+/* ---- Choosing a place ---- */
+
 static struct range overlap(const struct span *span, uintptr_t low, uintptr_t high) {
     size_t from = excess_over(low, (uintptr_t)span->start);
     size_t to = min_size(span->size, excess_over(high, (uintptr_t)span->start));
     return (struct range){span->start + from, excess_over(to, from)};
 }
 
-/* A place for the buffer, across adjacent warm and cold holes. */
+/* A place for the buffer, across adjacent holes of any kind. */
 struct window {
     struct span *first; /* NULL if there is no such place */
     struct span *last;
@@ -72,7 +78,7 @@ static struct window window_around(struct span *seed, size_t size) {
         return (struct window){.cold_bytes = SIZE_MAX};
     }
     for (struct span *span = window.first; span != window.last->after; span = span->after) {
-        if (span->state == SPAN_COLD) {
+        if (span->state != SPAN_WARM) {
             window.cold_bytes += overlap(span, window.low, window.low + size).size;
         }
     }
@@ -82,6 +88,7 @@ static struct window window_around(struct span *seed, size_t size) {
 static struct window choose_window(struct heap *heap, size_t size) {
     struct window best = {.cold_bytes = SIZE_MAX};
     struct span *cold = holes_best_fit(&heap->holes[SPAN_COLD], size, GRANULE);
+    cold = cold ? cold : holes_best_fit(&heap->holes[SPAN_UNMAPPED], size, GRANULE);
     if (cold) {
         best = window_around(cold->before->state == SPAN_WARM ? cold->before : cold, size);
     }
@@ -96,113 +103,289 @@ static struct window choose_window(struct heap *heap, size_t size) {
     return best;
 }
 
-/* Turns the window into one warm hole and returns it. Lists the ranges that were cold in `fresh`.
- * They reach to the edges of their chunks, since touching a huge page brings in all of it. */
+/* ---- Warming ---- */
+
+/* Warms part of a cold or unmapped hole, and returns the warm hole that then has it. Needs two
+ * spare records. NULL if it was refused, or if the hole turned out to be someone else's. */
+static struct span *warm(struct heap *heap, struct span *hole, struct range part, bool on_trial,
+                         struct growth *growth) {
+    if (hole->state == SPAN_UNMAPPED) {
+        if (!page_map_cover(heap->map, part.start, part.size)) {
+            growth->refused = true;
+            return error_out_of_memory(part.size, "no room for the pool's records");
+        }
+        int failure = pages_map(&heap->regions, part);
+        if (failure == EEXIST) {
+            heap_convert(heap, hole, span_range(hole), SPAN_FENCE);
+        }
+        if (failure != 0) {
+            growth->refused = failure != EEXIST;
+            return NULL;
+        }
+    }
+    pages_warm(&heap->regions, part, on_trial);
+    return heap_convert(heap, hole, part, SPAN_WARM);
+}
+
+/* The ranges of a warm hole that have just been warmed, in address order. */
+struct fresh {
+    size_t count;
+    struct range ranges[WINDOW_SPANS];
+};
+
+/* Turns the window into one warm hole and returns it; NULL as for `warm`. What it warms reaches to
+ * the edges of whole units, since touching a huge page brings in all of it, and moves need them. */
 static struct span *warm_window(struct heap *heap, struct window window, size_t size,
-                                struct range *fresh, size_t *fresh_count) {
-    size_t chunk = heap->regions.chunk_size;
+                                struct fresh *fresh, struct growth *growth) {
+    size_t unit = heap_unit(heap);
     struct span *cold[WINDOW_SPANS];
-    size_t count = 0;
+    fresh->count = 0;
     for (struct span *span = window.first; span != window.last->after; span = span->after) {
-        if (span->state == SPAN_COLD) {
-            cold[count++] = span;
+        if (span->state != SPAN_WARM) {
+            cold[fresh->count++] = span;
         }
     }
     struct span *hole = window.first;
-    for (size_t i = 0; i < count; i++) {
-        fresh[i] =
-            overlap(cold[i], round_down(window.low, chunk), round_up(window.low + size, chunk));
-        pages_warm(&heap->regions, fresh[i].start, fresh[i].size, size >= TRIAL_SIZE);
-        hole = heap_convert(heap, cold[i], fresh[i].start, fresh[i].size, SPAN_WARM);
+    for (size_t i = 0; hole && i < fresh->count; i++) {
+        fresh->ranges[i] =
+            overlap(cold[i], round_down(window.low, unit), round_up(window.low + size, unit));
+        hole = warm(heap, cold[i], fresh->ranges[i], size >= TRIAL_SIZE, growth);
     }
-    *fresh_count = count;
     return hole;
 }
 
-/* A warm hole with a whole chunk in it. The smallest, because large holes are the useful ones. */
-static struct span *find_donor(struct heap *heap) {
-    struct holes *warm = &heap->holes[SPAN_WARM];
-    size_t chunk = heap->regions.chunk_size;
-    unsigned bin = holes_bin_from(warm, hole_bin(chunk));
+/* ---- Moving idle pages ---- */
+
+/* A warm hole with a whole unit in it. The smallest, because large holes are the useful ones. */
+static struct span *find_donor(struct heap *heap, size_t unit) {
+    struct holes *holes = &heap->holes[SPAN_WARM];
+    unsigned bin = holes_bin_from(holes, hole_bin(unit));
     for (unsigned i = 0; bin != NO_BIN && i < DONOR_SAMPLES; i++) {
-        struct span *hole = warm->bins[bin];
-        if (aligned_part(span_range(hole), chunk).size > 0) {
+        struct span *hole = holes->bins[bin];
+        if (aligned_part(span_range(hole), unit).size > 0) {
             return hole;
         }
-        bin = holes_bin_from(warm, bin + 1);
+        bin = holes_bin_from(holes, bin + 1);
     }
-    return holes_best_fit(warm, chunk, chunk);
+    return holes_best_fit(holes, unit, unit);
 }
 
-/* Fills fresh chunks with idle pages while the heap holds too much. Returns the target of a move
- * that failed, whose size is 0 if none did. */
-static struct range move_pages_under(struct heap *heap, struct range fresh) {
-    size_t chunk = heap->regions.chunk_size;
-    struct range target = aligned_part(fresh, chunk);
-    while (target.size > 0 && heap_held_bytes(heap) > moving_threshold(heap)) {
-        struct span *donor = find_donor(heap);
-        /* Two records for the donor, and two kept back for carving the buffer. */
-        if (!donor || !heap_reserve_spans(heap, 4)) {
+/* Fills the front of `target` with idle pages while the heap holds too much, and leaves the rest in
+ * it. Returns the place of a move that failed, whose size is 0 if none did. */
+static struct range move_pages_under(struct heap *heap, struct range *target, size_t unit) {
+    /* Two records for the donor, and two kept back for carving the buffer. */
+    while (heap_held_bytes(heap) > moving_threshold(heap) && pages_may_move(&heap->regions) &&
+           heap_reserve_spans(heap, 4)) {
+        struct range room = aligned_part(*target, unit);
+        struct span *donor = room.size > 0 ? find_donor(heap, unit) : NULL;
+        if (!donor) {
             break;
         }
-        struct range source = aligned_part(span_range(donor), chunk);
-        size_t wanted = round_up(heap_held_bytes(heap) - moving_threshold(heap), chunk);
-        size_t size = min_size(min_size(source.size, target.size), wanted);
-        source.start += source.size - size;
-        size = pages_movable(&heap->regions, source.start, size);
-        if (size == 0) {
-            break;
+        struct range source = aligned_part(span_range(donor), unit);
+        size_t wanted = round_up(heap_held_bytes(heap) - moving_threshold(heap), unit);
+        size_t size = min_size(min_size(source.size, room.size), wanted);
+        source = (struct range){range_end(source) - size, size};
+        if (os_has_locked_pages(source.start, size)) {
+            if (!heap_unmap(heap, donor, source)) {
+                break;
+            }
+            continue;
         }
-        if (!pages_move(&heap->regions, source.start, target.start, size)) {
-            return (struct range){target.start, size};
+        size_t moved = pages_move(&heap->regions, source, room.start);
+        struct span *vacated =
+            moved > 0 ? heap_convert(heap, donor, (struct range){source.start, moved}, SPAN_COLD)
+                      : NULL;
+        if (moved < size) {
+            /* A new mapping will not have what was wrong with this one. */
+            struct range rest = {source.start + moved, size - moved};
+            heap->regions.can_move &= heap_unmap(heap, vacated ? vacated->after : donor, rest);
+            return (struct range){room.start + moved, size - moved};
         }
         heap->move_debt += heap->move_debt < MOST_MOVE_DEBT;
-        heap_convert(heap, donor, source.start, size, SPAN_COLD);
-        target = (struct range){target.start + size, target.size - size};
+        *target =
+            (struct range){room.start + size, (size_t)(range_end(*target) - room.start) - size};
     }
     return (struct range){0};
 }
 
-/* Old kernels unmap the target before they check a move, so after a failure those addresses may be
- * anyone's. The hole around them is never used again, but its pages go back. */
+/* A failed move may have unmapped its target. In an upstream's buffer those addresses may then be
+ * anyone's, so they are never used again. Without records to cut them out, nor is the hole. */
 static void abandon(struct heap *heap, struct span *hole, struct range lost) {
-    struct range sides[] = {overlap(hole, 0, (uintptr_t)lost.start),
-                            overlap(hole, (uintptr_t)lost.start + lost.size, UINTPTR_MAX)};
-    for (size_t i = 0; i < 2; i++) {
-        struct range pages = aligned_part(sides[i], os_page_size());
-        os_discard(pages.start, pages.size);
+    bool can_cut = heap_reserve_spans(heap, 2);
+    if (can_cut && pages_unmap(&heap->regions, lost, SPAN_WARM)) {
+        heap_convert(heap, hole, lost, SPAN_UNMAPPED);
+    } else {
+        heap_convert(heap, hole, can_cut ? lost : span_range(hole), SPAN_FENCE);
     }
-    heap->idle_bytes -= hole->size;
 }
 
-struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment, struct range *mend) {
-    size_t room = size + alignment - GRANULE;
-    struct window window = choose_window(heap, room);
-    if (!window.first || !heap_reserve_spans(heap, WINDOW_SPANS + 2)) {
-        return NULL;
-    }
-    struct range fresh[WINDOW_SPANS];
-    size_t fresh_count = 0;
-    struct span *hole = warm_window(heap, window, room, fresh, &fresh_count);
-    pay_off_move_debt(heap, heap->used_bytes + size > heap_demand(heap));
-    heap->recent_peak = max_size(heap->recent_peak, heap->used_bytes + size);
-
+/* Moves idle pages under the fresh parts of a hole, as far as the heap holds too much, and notes
+ * what is still untouched. False if a move failed, which takes part of the hole with it. */
+static bool fill(struct heap *heap, struct span *hole, struct fresh *fresh) {
     /* Set aside, so that it is not its own donor. */
     holes_remove(&heap->holes[SPAN_WARM], hole);
     hole->state = SPAN_FENCE;
-    for (size_t i = 0; i < fresh_count; i++) {
-        struct range lost = move_pages_under(heap, fresh[i]);
-        if (lost.size > 0) {
-            abandon(heap, hole, lost);
-            return NULL;
+    struct range untouched = heap->untouched;
+    struct range lost = {0};
+    for (size_t i = 0; i < fresh->count && lost.size == 0; i++) {
+        struct range *range = &fresh->ranges[i];
+        lost = move_pages_under(heap, range, heap_unit(heap));
+        if (range->start == range_end(untouched)) {
+            untouched.size += range->size;
+        } else {
+            untouched = *range;
         }
     }
     hole->state = SPAN_WARM;
     holes_insert(&heap->holes[SPAN_WARM], hole);
+    heap->untouched = lost.size == 0 ? untouched : (struct range){0};
+    if (lost.size > 0) {
+        abandon(heap, hole, lost);
+    }
+    return lost.size == 0;
+}
 
-    struct span *span = heap_carve(heap, hole, size, alignment);
+static void expect_demand(struct heap *heap, size_t more) {
+    pay_off_move_debt(heap, heap->used_bytes + more > heap_demand(heap));
+    heap->recent_peak = max_size(heap->recent_peak, heap->used_bytes + more);
+}
+
+/* Makes the window one warm hole, with pages if the heap has some to spare, for `size` more bytes
+ * in use. NULL if it was refused or lost, which changes the holes. */
+static struct span *prepare(struct heap *heap, struct window window, size_t room, size_t size,
+                            struct growth *growth) {
+    struct fresh fresh;
+    struct span *hole = warm_window(heap, window, room, &fresh, growth);
+    if (hole) {
+        expect_demand(heap, size);
+    }
+    return hole && fill(heap, hole, &fresh) ? hole : NULL;
+}
+
+/* After growth, gives back what moves could not save. */
+static void settle(struct heap *heap, struct range grown, struct growth *growth) {
     heap_release(heap, excess_over(heap_held_bytes(heap), releasing_threshold(heap)),
                  WORTHWHILE_HOLE);
-    *mend = pages_to_mend(&heap->regions, span->start, span->size);
+    /* Places that pages have left stay mapped, since they are likely to be wanted again. */
+    heap_unmap_cold(heap, heap->regions.seams < MAX_SEAMS / 4 * 3 ? heap_demand(heap) : 0);
+    growth->mend = pages_to_mend(&heap->regions, grown);
+}
+
+struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
+                            struct growth *growth) {
+    size_t room = size + alignment - GRANULE;
+    struct span *hole = NULL;
+    while (!hole) {
+        struct window window = choose_window(heap, room);
+        if (growth->refused || !window.first || !heap_reserve_spans(heap, WINDOW_SPANS + 2)) {
+            return NULL;
+        }
+        hole = prepare(heap, window, room, size, growth);
+    }
+    struct span *span = heap_carve(heap, hole, hole_lead(hole, alignment), size);
+    settle(heap, span_range(span), growth);
     return span;
+}
+
+/* ---- Growing a buffer ---- */
+
+bool heap_grow_in_place(struct heap *heap, struct span *span, size_t size, struct growth *growth) {
+    struct range added = {span_end(span), size - span->size};
+    struct span *next = span->after;
+    if (!span_is_hole(next) || !heap_reserve_spans(heap, WINDOW_SPANS + 2)) {
+        return false;
+    }
+    if (next->state == SPAN_WARM && next->size >= added.size) {
+        heap_extend(heap, span, added.size);
+        return true;
+    }
+    /* It cannot reach downwards, since the buffer is there. */
+    struct window window = window_around(next, added.size);
+    if (!window.first || !prepare(heap, window, added.size, added.size, growth)) {
+        return false;
+    }
+    heap_extend(heap, span, added.size);
+    settle(heap, added, growth);
+    return true;
+}
+
+static struct range movable_part(const struct heap *heap, const struct span *span) {
+    return aligned_part(span_range(span), heap->regions.chunk_size);
+}
+
+bool heap_can_relocate(const struct heap *heap, const struct span *span) {
+    return movable_part(heap, span).size >= 2 * heap->regions.chunk_size &&
+           pages_may_move(&heap->regions) && pages_are_on_demand(&heap->regions, span->start);
+}
+
+/* Moves a buffer's pages to part of an unmapped hole, and returns the warm hole that then has them.
+ * `*vacated` is the state in which that leaves `from`. NULL, with `from` intact, on failure. */
+static struct span *move_contents(struct heap *heap, struct range from, struct span *hole, char *to,
+                                  enum span_state *vacated) {
+    struct range target = {to, from.size};
+    struct growth mapping = {.refused = os_has_locked_pages(from.start, from.size)};
+    struct span *warmed = mapping.refused ? NULL : warm(heap, hole, target, false, &mapping);
+    if (!warmed) {
+        *vacated = SPAN_UNMAPPED;
+        return mapping.refused && page_map_cover(heap->map, to, from.size) &&
+                       pages_move_mapping(&heap->regions, from, to)
+                   ? heap_convert(heap, hole, target, SPAN_WARM)
+                   : NULL;
+    }
+    size_t moved = pages_move(&heap->regions, from, to);
+    if (moved == from.size) {
+        *vacated = SPAN_COLD;
+        return warmed;
+    }
+    if (moved > 0) {
+        pages_warm(&heap->regions, (struct range){from.start, moved}, false);
+        memcpy(from.start, to, moved);
+    }
+    abandon(heap, warmed, target);
+    return NULL;
+}
+
+struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
+                           struct growth *growth) {
+    enum { RECORDS = 12 }; /* two for each step */
+    size_t chunk = heap->regions.chunk_size;
+    struct span *hole = holes_best_fit(&heap->holes[SPAN_UNMAPPED], size + 3 * chunk, GRANULE);
+    if (!hole || !heap_reserve_spans(heap, RECORDS)) {
+        return NULL;
+    }
+    /* The buffer keeps its place within a chunk, so that only the ends have to be copied. */
+    struct range old = span_range(span);
+    struct range middle = movable_part(heap, span);
+    size_t head_bytes = (size_t)(middle.start - old.start);
+    struct range head = {hole->start + hole_lead(hole, chunk), round_up(head_bytes, chunk)};
+    char *start = range_end(head) - head_bytes;
+    struct range tail = {range_end(head) + middle.size,
+                         round_up(size - head_bytes - middle.size, chunk)};
+
+    heap->untouched = (struct range){0};
+    struct span *warmed = warm(heap, hole, tail, false, growth);
+    hole = warmed ? warmed->before : NULL;
+    if (hole && head.size > 0) {
+        warmed = warm(heap, hole, head, false, growth);
+        hole = warmed ? warmed->after : NULL;
+    }
+    enum span_state vacated = SPAN_COLD;
+    warmed = hole ? move_contents(heap, middle, hole, range_end(head), &vacated) : NULL;
+    if (!warmed) {
+        growth->refused = true;
+        return NULL;
+    }
+    memcpy(start, old.start, head_bytes);
+    memcpy(tail.start, range_end(middle), (size_t)(range_end(old) - range_end(middle)));
+
+    /* The old place can merge with the new one, so it is given up only once that is carved. */
+    size_t peak = heap->recent_peak;
+    struct span *relocated = heap_carve(heap, warmed, (size_t)(start - warmed->start), size);
+    struct span *gap = heap_convert(heap, heap_give(heap, span), middle, vacated);
+    if (vacated == SPAN_COLD) {
+        heap_unmap(heap, gap, middle);
+    }
+    heap->recent_peak = max_size(peak, heap->used_bytes);
+    settle(heap, span_range(relocated), growth);
+    return relocated;
 }

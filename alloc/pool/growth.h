@@ -1,11 +1,28 @@
-/* Allocating when no warm hole fits. Under the heap's lock. */
+/* Allocating and growing buffers when warm holes will not do. Under the heap's lock. */
 #ifndef ALLOC_POOL_GROWTH_H
 #define ALLOC_POOL_GROWTH_H
 
 #include "alloc/pool/heap.h"
 
-/* As heap_take, but it may use cold holes too. NULL if the heap needs another region. On
- * success, `mend` is for os_collapse once the lock is dropped, if its size is not 0. */
-struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment, struct range *mend);
+/* What is left for the caller to know and do. Start it at zero. */
+struct growth {
+    bool refused;      /* the system would not map the pages, and the error is set */
+    struct range mend; /* for os_collapse once the lock is dropped, if its size is not 0 */
+};
+
+/* As heap_take, but from any kind of hole. NULL if it was refused or needs another region. */
+struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
+                            struct growth *growth);
+
+/* Makes a used span `size` bytes long where it is. False if the holes after it are too small. */
+bool heap_grow_in_place(struct heap *heap, struct span *span, size_t size, struct growth *growth);
+
+/* Whether heap_relocate would save enough copying to be worth a try. */
+bool heap_can_relocate(const struct heap *heap, const struct span *span);
+/* Moves the pages of a used span into a new one of `size` bytes, which is more, and frees the old
+ * one. The page map is left to the caller. NULL, with the old span intact, if it cannot be done;
+ * unless that was `refused`, another region may help. */
+struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
+                           struct growth *growth);
 
 #endif

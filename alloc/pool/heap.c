@@ -62,13 +62,17 @@ static ALWAYS_INLINE struct span *isolate(struct heap *heap, struct holes *holes
     return part;
 }
 
-static inline void absorb(struct heap *heap, struct holes *holes, struct span *span,
-                          struct span *neighbour) {
-    holes_remove(holes, neighbour);
+static inline void join(struct heap *heap, struct span *span, struct span *neighbour) {
     span->size += neighbour->size;
     neighbour->before->after = neighbour->after;
     neighbour->after->before = neighbour->before;
     put_spare(heap, neighbour);
+}
+
+static inline void absorb(struct heap *heap, struct holes *holes, struct span *span,
+                          struct span *neighbour) {
+    holes_remove(holes, neighbour);
+    join(heap, span, neighbour);
 }
 
 static ALWAYS_INLINE void make_hole(struct heap *heap, struct span *span, enum span_state state) {
@@ -84,19 +88,32 @@ static ALWAYS_INLINE void make_hole(struct heap *heap, struct span *span, enum s
     holes_insert(holes, span);
 }
 
-static ALWAYS_INLINE struct span *carve(struct heap *heap, struct span *hole, size_t size,
-                                        size_t alignment) {
-    struct span *span =
-        isolate(heap, &heap->holes[SPAN_WARM], hole, hole_lead(hole, alignment), size);
+/* For a span that has some of the untouched pages. */
+static NOINLINE void take_untouched(struct heap *heap, struct span *span) {
+    struct range *untouched = &heap->untouched;
+    size_t taken = (size_t)(span_end(span) - untouched->start);
+    span->zeroed_bytes = taken <= untouched->size ? min_size(taken, span->size) : 0;
+    *untouched = (struct range){span_end(span), excess_over(untouched->size, taken)};
+}
+
+static ALWAYS_INLINE struct span *carve(struct heap *heap, struct span *hole, size_t lead,
+                                        size_t size) {
+    struct span *span = isolate(heap, &heap->holes[SPAN_WARM], hole, lead, size);
     span->state = SPAN_USED;
+    span->flags = (struct span_flags){0};
+    span->zeroed_bytes = span->slack = 0;
+    atomic_store_explicit(&span->tag, 0, memory_order_relaxed);
+    if (UNLIKELY(ranges_overlap(span_range(span), heap->untouched))) {
+        take_untouched(heap, span);
+    }
     heap->idle_bytes -= size;
     heap->used_bytes += size;
     heap->recent_peak = max_size(heap->recent_peak, heap->used_bytes);
     return span;
 }
 
-struct span *heap_carve(struct heap *heap, struct span *hole, size_t size, size_t alignment) {
-    return carve(heap, hole, size, alignment);
+struct span *heap_carve(struct heap *heap, struct span *hole, size_t lead, size_t size) {
+    return carve(heap, hole, lead, size);
 }
 
 struct span *heap_take(struct heap *heap, size_t size, size_t alignment) {
@@ -104,22 +121,54 @@ struct span *heap_take(struct heap *heap, size_t size, size_t alignment) {
         return NULL;
     }
     struct span *hole = holes_best_fit(&heap->holes[SPAN_WARM], size, alignment);
-    return hole ? carve(heap, hole, size, alignment) : NULL;
+    return hole ? carve(heap, hole, hole_lead(hole, alignment), size) : NULL;
 }
 
-void heap_give(struct heap *heap, struct span *span) {
+struct span *heap_give(struct heap *heap, struct span *span) {
     heap->used_bytes -= span->size;
     heap->idle_bytes += span->size;
     make_hole(heap, span, SPAN_WARM);
+    return span;
 }
 
-struct span *heap_convert(struct heap *heap, struct span *hole, char *start, size_t size,
+void heap_extend(struct heap *heap, struct span *span, size_t size) {
+    join(heap, span, carve(heap, span->after, 0, size));
+}
+
+struct span *heap_split(struct heap *heap, struct span *span, size_t size) {
+    struct span *tail = take_spare(heap);
+    span->size -= size;
+    *tail = (struct span){.start = span_end(span),
+                          .size = size,
+                          .before = span,
+                          .after = span->after,
+                          .state = SPAN_USED};
+    span->after->before = tail;
+    span->after = tail;
+    return tail;
+}
+
+static size_t unmapped_neighbours(const struct span *span) {
+    return (size_t)(span->before->state == SPAN_UNMAPPED) + (span->after->state == SPAN_UNMAPPED);
+}
+
+struct span *heap_convert(struct heap *heap, struct span *hole, struct range part,
                           enum span_state state) {
-    heap->idle_bytes += state == SPAN_WARM ? size : -size;
-    struct span *part =
-        isolate(heap, &heap->holes[hole->state], hole, (size_t)(start - hole->start), size);
-    make_hole(heap, part, state);
-    return part;
+    enum span_state was = hole->state;
+    struct span *span =
+        isolate(heap, &heap->holes[was], hole, (size_t)(part.start - hole->start), part.size);
+    heap->idle_bytes += (state == SPAN_WARM ? part.size : 0) - (was == SPAN_WARM ? part.size : 0);
+    if (was == SPAN_UNMAPPED) {
+        heap->unmapped_holes += unmapped_neighbours(span) - 1;
+    } else if (state == SPAN_UNMAPPED) {
+        heap->unmapped_holes += 1 - unmapped_neighbours(span);
+    }
+    if (state == SPAN_FENCE) {
+        span->state = SPAN_FENCE;
+    } else {
+        make_hole(heap, span, state);
+    }
+    return span;
 }
 
 bool heap_add_region(struct heap *heap, struct region *region) {
@@ -131,54 +180,59 @@ bool heap_add_region(struct heap *heap, struct region *region) {
     span->size = region->size;
     span->before = span->after = &region->fence;
     region->fence.before = region->fence.after = span;
-    if (regions_add(&heap->regions, region)) {
-        make_hole(heap, span, SPAN_COLD);
-    } else {
-        heap->idle_bytes += span->size;
-        make_hole(heap, span, SPAN_WARM);
-    }
+    enum span_state state = regions_add(&heap->regions, region);
+    heap->idle_bytes += state == SPAN_WARM ? span->size : 0;
+    heap->unmapped_holes += state == SPAN_UNMAPPED;
+    make_hole(heap, span, state);
     return true;
 }
 
-/* The bytes of a region in each state. */
+/* The bytes of a region in each state, up to its first used span. */
 struct census {
     size_t bytes[SPAN_FENCE + 1];
 };
 
-static struct census take_census(const struct region *region, bool past_used_spans) {
+static struct census take_census(const struct region *region) {
     struct census census = {0};
     for (const struct span *span = region->fence.after;
-         span != &region->fence && (past_used_spans || census.bytes[SPAN_USED] == 0);
-         span = span->after) {
+         span != &region->fence && census.bytes[SPAN_USED] == 0; span = span->after) {
         census.bytes[span->state] += span->size;
     }
     return census;
 }
 
-static void remove_region(struct heap *heap, struct region *region) {
+/* Adds the region to `removed`, unless some of its addresses are someone else's or stay mapped. */
+static void remove_region(struct heap *heap, struct region *region, struct region **removed) {
+    bool is_reusable = regions_remove(&heap->regions, region);
     for (struct span *span = region->fence.after; span != &region->fence; span = span->after) {
         if (span_is_hole(span)) {
             holes_remove(&heap->holes[span->state], span);
             heap->idle_bytes -= span->state == SPAN_WARM ? span->size : 0;
+            heap->unmapped_holes -= span->state == SPAN_UNMAPPED;
+        } else if (span->state == SPAN_USED && span->flags.has_tags) {
+            record_free((void *)page_map_tags(heap->map, span->start));
         }
+        is_reusable &= span->state != SPAN_FENCE;
         put_spare(heap, span);
     }
-    regions_remove(&heap->regions, region);
+    heap->untouched = (struct range){0};
     page_map_discard(heap->map, region->start, region->size);
+    if (is_reusable) {
+        region->next = *removed;
+        *removed = region;
+    } else {
+        record_free(region);
+    }
 }
 
-/* Addresses that we lost may be someone else's by now, so their region never goes upstream. */
 struct region *heap_remove_free_regions(struct heap *heap, size_t keep) {
     struct region *removed = NULL;
     for (struct region *region = heap->regions.first, *next; region; region = next) {
         next = region->next;
-        struct census census = take_census(region, false);
-        size_t warm = census.bytes[SPAN_WARM];
-        if (census.bytes[SPAN_USED] == 0 && census.bytes[SPAN_FENCE] == 0 &&
-            warm <= excess_over(heap_held_bytes(heap), keep)) {
-            remove_region(heap, region);
-            region->next = removed;
-            removed = region;
+        struct census census = take_census(region);
+        if (census.bytes[SPAN_USED] == 0 &&
+            census.bytes[SPAN_WARM] <= excess_over(heap_held_bytes(heap), keep)) {
+            remove_region(heap, region, &removed);
         }
     }
     return removed;
@@ -187,15 +241,7 @@ struct region *heap_remove_free_regions(struct heap *heap, size_t keep) {
 struct region *heap_remove_all_regions(struct heap *heap) {
     struct region *removed = NULL;
     while (heap->regions.first) {
-        struct region *region = heap->regions.first;
-        bool has_lost_addresses = take_census(region, true).bytes[SPAN_FENCE] > 0;
-        remove_region(heap, region);
-        if (has_lost_addresses) {
-            record_free(region);
-        } else {
-            region->next = removed;
-            removed = region;
-        }
+        remove_region(heap, heap->regions.first, &removed);
     }
     return removed;
 }

@@ -100,6 +100,8 @@ void pool_start_marking(struct pool *pool, enum checker checker) {
     marks->ledger = is_over_a_pool(pool) ? CHECKER_NONE : checker;
     records_init(&marks->records, &marks->listed.lock);
     listed_lock_init(&marks->listed, NULL, NULL);
+    /* A checker is told of a whole region as it arrives, so it has to be mapped by then. */
+    pool->heap.regions.can_map_on_demand = false;
     /* Valgrind would take the source of a move for unmapped. */
     pool->heap.regions.can_move &= checker != CHECKER_MEMCHECK;
 }

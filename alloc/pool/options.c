@@ -71,6 +71,19 @@ static bool parse_huge_pages(const char *text, ta_pool_options *options) {
     return false;
 }
 
+static ta_error refuse_variable(const char *name, const char *text, const char *expected) {
+    return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "%s is '%.64s': it must be %s", name, text,
+                        expected);
+}
+
+ta_error pool_moves_from_environment(bool *allowed) {
+    static const char name[] = "TENSALLOC_PAGE_MOVES";
+    const char *text = secure_getenv(name);
+    *allowed = !text || !*text || strcasecmp(text, "on") == 0;
+    return *allowed || strcasecmp(text, "off") == 0 ? TA_OK
+                                                    : refuse_variable(name, text, "'on' or 'off'");
+}
+
 ta_error pool_options_from_environment(ta_pool_options *options) {
     static const struct {
         const char *name;
@@ -84,9 +97,9 @@ ta_error pool_options_from_environment(ta_pool_options *options) {
     for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
         const char *text = secure_getenv(variables[i].name);
         if (text && *text && !variables[i].parse(text, options)) {
-            return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "%s is '%.64s': it must be %s",
-                                variables[i].name, text, variables[i].expected);
+            return refuse_variable(variables[i].name, text, variables[i].expected);
         }
     }
-    return TA_OK;
+    bool allows_moves = true;
+    return pool_moves_from_environment(&allows_moves);
 }

@@ -34,8 +34,12 @@ void page_map_discard(struct page_map *map, const char *start, size_t size) {
     while (size > 0) {
         size_t part = min_size(size, MAP_LEAF_REACH - (uintptr_t)start % MAP_LEAF_REACH);
         struct page_leaf *leaf = page_leaf_of(map, start);
-        discard_entries((void *)&leaf->classes[page_index(start)], part / MAP_PAGE);
-        discard_entries(&leaf->spans[page_index(start)], part / MAP_PAGE * sizeof(void *));
+        if (leaf) {
+            size_t first = page_index(start);
+            discard_entries((void *)&leaf->classes[first], part / MAP_PAGE);
+            discard_entries(&leaf->spans[first], part / MAP_PAGE * sizeof(void *));
+            discard_entries((void *)&leaf->tags[first], part / MAP_PAGE * sizeof(void *));
+        }
         start += part;
         size -= part;
     }

@@ -17,10 +17,14 @@
 #define MAP_LEAF_REACH GIB
 #define MAP_REACH ((size_t)1 << 48)
 
+typedef _Atomic uint16_t slot_tag;
+
 /* Classes are apart from spans so that the cached free, which needs only them, stays in cache. */
 struct page_leaf {
     _Atomic uint8_t classes[MAP_LEAF_REACH / MAP_PAGE];
     struct span *spans[MAP_LEAF_REACH / MAP_PAGE + MAP_LEAF_REACH / LARGEST_CLASS_SIZE];
+    /* For a page of a slab that has tags, those of the page's granules. See tags.h. */
+    _Atomic(slot_tag *) tags[MAP_LEAF_REACH / MAP_PAGE];
 };
 
 /* Zero is empty. Only the parts that get used take up memory. */
@@ -67,13 +71,23 @@ static inline struct span *page_map_slab(struct page_map *map, const void *slot)
     return page_leaf_of(map, slot)->spans[page_index(slot)];
 }
 
-/* These two are for a covered address, with the heap locked. */
+static inline slot_tag *page_map_tags(struct page_map *map, const void *slot) {
+    return atomic_load_explicit(&page_leaf_of(map, slot)->tags[page_index(slot)],
+                                memory_order_acquire);
+}
+
+/* These are for a covered address, with the heap locked. */
 static inline void page_map_set(struct page_map *map, const void *ptr, unsigned size_class,
                                 struct span *span) {
     struct page_leaf *leaf = page_leaf_of(map, ptr);
     leaf->spans[span_index(ptr, size_class)] = span;
     atomic_store_explicit(&leaf->classes[page_index(ptr)], (uint8_t)size_class,
                           memory_order_relaxed);
+}
+
+static inline void page_map_set_tags(struct page_map *map, const void *page, slot_tag *tags) {
+    atomic_store_explicit(&page_leaf_of(map, page)->tags[page_index(page)], tags,
+                          memory_order_release);
 }
 
 static inline void page_map_clear(struct page_map *map, const void *ptr) {

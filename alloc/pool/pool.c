@@ -3,21 +3,14 @@
 
 #include "alloc/error.h"
 #include "alloc/host.h"
+#include "alloc/pool/release.h"
+#include "alloc/pool/slab.h"
 
 #include <string.h>
 
-#define LARGEST_REQUEST (MAP_REACH / 2)
 enum { WAITS_FOR_CONTENTION = 32 };
-/* From here on, calloc drops pages instead of clearing them, so that they stay untouched. */
-#define LAZY_ZEROING_SIZE (16 * MIB)
 
 static inline struct pool *as_pool(ta_allocator *self) { return (struct pool *)self; }
-
-static inline void tend_if_needed(struct pool *pool) {
-    if (UNLIKELY(atomic_load_explicit(&pool->needs_tending, memory_order_relaxed))) {
-        pool_tend(pool);
-    }
-}
 
 static struct cache *own_cache(struct pool *pool) {
     struct cache *cache = cache_at_home(&pool->caches);
@@ -32,6 +25,19 @@ static struct cache *own_cache(struct pool *pool) {
 
 /* ---- Allocating ---- */
 
+static void pool_deallocate(ta_allocator *self, void *ptr, ta_stream stream);
+
+/* A new slab comes whole, and the slots that are not needed go to this thread's cache. */
+static void *grow_for_class(struct pool *pool, unsigned size_class, size_t requested) {
+    char *block = pool_grow(pool, request_for_class(size_class), requested);
+    if (block && is_slab_class(size_class)) {
+        for (size_t i = slab_slot_count(size_class) - 1; i > 0; i--) {
+            pool_deallocate(&pool->base, block + i * class_size(size_class), TA_STREAM_NONE);
+        }
+    }
+    return block;
+}
+
 static NOINLINE void *allocate_in_class(struct pool *pool, unsigned size_class, size_t requested) {
     struct cache *cache = own_cache(pool);
     void *block = NULL;
@@ -45,17 +51,10 @@ static NOINLINE void *allocate_in_class(struct pool *pool, unsigned size_class, 
         lock_release(&pool->heap.lock);
     }
     if (!block) {
-        return pool_grow(pool, request_for_class(size_class), requested);
+        return grow_for_class(pool, size_class, requested);
     }
-    tend_if_needed(pool);
+    pool_tend_if_needed(pool);
     return block;
-}
-
-/* Buffers of a power-of-two size, laid end to end, would meet in the same cache sets when a kernel
- * streams through several. So each takes 17 more cache lines a MiB. Being in proportion keeps two
- * buffers fitting the hole left by one of twice their size. */
-static inline size_t stagger(size_t size) {
-    return round_down(size / (MIB / CACHE_LINE) * 17, GRANULE);
 }
 
 /* Takes the heap's lock from another thread, and caches more sizes if that keeps happening. */
@@ -67,6 +66,37 @@ static NOINLINE void wait_for_heap(struct pool *pool) {
     }
 }
 
+/* A block that is a span of its own. */
+static ALWAYS_INLINE void *take_span(struct pool *pool, struct block_request request,
+                                     size_t requested) {
+    struct heap *heap = &pool->heap;
+    if (UNLIKELY(!lock_try(&heap->lock))) {
+        wait_for_heap(pool);
+    }
+    struct span *span = heap_take(heap, request.span_size, request.span_alignment);
+    if (UNLIKELY(!span)) {
+        lock_release(&heap->lock);
+        return pool_grow(pool, request, requested);
+    }
+    void *block = span->start;
+    page_map_set(&pool->map, block, request.size_class, span);
+    lock_release(&heap->lock);
+    pool_tend_if_needed(pool);
+    return block;
+}
+
+/* Whoever asks for whole pages may mean to protect, lock or advise them. So the buffer shares none
+ * with a neighbour, and they are reset at its free. */
+static NOINLINE void *allocate_pages(struct pool *pool, size_t size, size_t alignment) {
+    size_t span_size = round_up(uncached_span_size(size), os_page_size());
+    unsigned size_class = uncached_class(span_size);
+    void *block = take_span(pool, (struct block_request){size_class, span_size, alignment}, size);
+    if (block) {
+        page_map_span(&pool->map, block, size_class)->flags.resets_attributes = true;
+    }
+    return block;
+}
+
 static NOINLINE void *allocate_uncached(struct pool *pool, size_t size, size_t alignment) {
     /* Slabs start on a page, and a class that holds a multiple of the alignment is one too. */
     if (UNLIKELY(round_up(size, alignment) <= LARGEST_SLAB_SIZE)) {
@@ -75,55 +105,50 @@ static NOINLINE void *allocate_uncached(struct pool *pool, size_t size, size_t a
     if (UNLIKELY(size > LARGEST_REQUEST)) {
         return error_out_of_memory(size, "that is more than the address space");
     }
-    struct heap *heap = &pool->heap;
-    size_t span_size = max_size(round_up(size, GRANULE) + stagger(size), MAP_PAGE);
-    unsigned size_class = span_size > LARGEST_CLASS_SIZE ? CLASS_LARGE : CLASS_UNCACHED;
-    if (UNLIKELY(!lock_try(&heap->lock))) {
-        wait_for_heap(pool);
+    if (UNLIKELY(alignment >= MAP_PAGE)) {
+        return allocate_pages(pool, size, alignment);
     }
-    struct span *span = heap_take(heap, span_size, alignment);
-    if (UNLIKELY(!span)) {
-        lock_release(&heap->lock);
-        return pool_grow(pool, (struct block_request){size_class, span_size, alignment}, size);
-    }
-    void *block = span->start;
-    page_map_set(&pool->map, block, size_class, span);
-    lock_release(&heap->lock);
-    tend_if_needed(pool);
-    return block;
+    size_t span_size = uncached_span_size(size);
+    return take_span(pool, (struct block_request){uncached_class(span_size), span_size, alignment},
+                     size);
 }
 
 static void *pool_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
     (void)stream;
     struct pool *pool = as_pool(self);
-    if (UNLIKELY(size > atomic_load_explicit(&pool->largest_cached, memory_order_relaxed) ||
-                 alignment > GRANULE)) {
+    if (UNLIKELY(!pool_caches(pool, size, alignment))) {
         return allocate_uncached(pool, size, alignment);
     }
-    unsigned size_class = pool->class_by_granules[(size - 1) / GRANULE];
-    struct cache *cache = cache_at_home(&pool->caches);
+    unsigned size_class = pool_class_of(pool, size);
     void *block = NULL;
-    if (LIKELY(cache && cache_pop(cache, size_class, &block))) {
+    if (pool_try_allocate(pool, size_class, &block)) {
         return block;
     }
     return allocate_in_class(pool, size_class, size);
 }
 
-void *pool_clear(struct pool *pool, char *buffer, size_t size) {
-    const struct regions *regions = &pool->heap.regions;
-    struct range middle = aligned_part((struct range){buffer, size}, regions->chunk_size);
-    if (size >= LAZY_ZEROING_SIZE && regions->can_discard &&
-        os_discard(middle.start, middle.size)) {
-        size_t head = (size_t)(middle.start - buffer);
-        memset(middle.start + middle.size, 0, size - head - middle.size);
-        size = head;
-    }
-    return memset(buffer, 0, size);
-}
-
 static void *pool_allocate_zeroed(ta_allocator *self, size_t size, size_t alignment) {
-    char *block = pool_allocate(self, size, alignment, TA_STREAM_NONE);
-    return block ? pool_clear(as_pool(self), block, size) : NULL;
+    struct pool *pool = as_pool(self);
+    void *block = NULL;
+    if (round_up(size, alignment) <= LARGEST_SLAB_SIZE) {
+        block = pool_allocate(self, size, alignment, TA_STREAM_NONE);
+        return block ? memset(block, 0, size) : NULL;
+    }
+    if (pool_caches(pool, size, alignment)) {
+        unsigned size_class = pool_class_of(pool, size);
+        if (pool_try_allocate(pool, size_class, &block)) {
+            return memset(block, 0, size);
+        }
+        /* Not by way of the cache, which does not know whether a block has been used. */
+        block = take_span(pool, request_for_class(size_class), size);
+    } else {
+        block = allocate_uncached(pool, size, alignment);
+    }
+    if (block) {
+        struct span *span = page_map_span(&pool->map, block, page_map_class(&pool->map, block));
+        pool_clear(pool, block, min_size(size, span->size - span->zeroed_bytes));
+    }
+    return block;
 }
 
 /* ---- Freeing ---- */
@@ -139,7 +164,7 @@ static NOINLINE void free_in_class(struct pool *pool, void *block, unsigned size
         blocks_give(&pool->heap, size_class, &block, 1);
         lock_release(&pool->heap.lock);
     }
-    tend_if_needed(pool);
+    pool_tend_if_needed(pool);
 }
 
 /* The span of an uncached buffer, or NULL with the error set. */
@@ -153,18 +178,45 @@ static inline struct span *uncached_span(struct pool *pool, const void *ptr, uns
     return span;
 }
 
+static inline bool resets_attributes(const struct span *span) {
+    return span->flags.resets_attributes || span->size >= ALWAYS_RESET_SIZE;
+}
+
+NOINLINE void pool_free_span_from(struct pool *pool, struct span *span, size_t keep) {
+    struct heap *heap = &pool->heap;
+    struct range pages =
+        aligned_part((struct range){span->start + keep, span->size - keep}, os_page_size());
+    bool needs_unmapping = resets_attributes(span) && heap->regions.can_discard && pages.size > 0 &&
+                           !os_reset_attributes(pages.start, pages.size);
+    lock_acquire(&heap->lock);
+    struct span *freed = NULL;
+    if (keep == 0) {
+        page_map_clear(&pool->map, span->start);
+        freed = span;
+    } else if (heap_reserve_spans(heap, 1)) {
+        freed = heap_split(heap, span, span->size - keep);
+        page_map_set(&pool->map, span->start, uncached_class(keep), span);
+    }
+    struct span *hole = freed ? heap_give(heap, freed) : NULL;
+    if (hole && needs_unmapping) {
+        heap_unmap(heap, hole, pages);
+    }
+    lock_release(&heap->lock);
+    pool_tend_if_needed(pool);
+}
+
 static NOINLINE void free_uncached(struct pool *pool, void *ptr, unsigned size_class) {
     struct span *span = uncached_span(pool, ptr, size_class);
-    if (span) {
+    if (UNLIKELY(span && resets_attributes(span))) {
+        pool_free_span_from(pool, span, 0);
+    } else if (span) {
         lock_acquire(&pool->heap.lock);
         page_map_clear(&pool->map, ptr);
         heap_give(&pool->heap, span);
         lock_release(&pool->heap.lock);
-        tend_if_needed(pool);
+        pool_tend_if_needed(pool);
     }
 }
-
-static inline bool is_cached_class(unsigned size_class) { return size_class - 1 < LAST_CLASS; }
 
 static void pool_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     (void)stream;
@@ -174,8 +226,7 @@ static void pool_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
         free_uncached(pool, ptr, size_class);
         return;
     }
-    struct cache *cache = cache_at_home(&pool->caches);
-    if (UNLIKELY(!cache || !cache_push(cache, size_class, ptr))) {
+    if (!pool_try_free(pool, size_class, ptr)) {
         free_in_class(pool, ptr, size_class);
     }
 }
@@ -200,11 +251,11 @@ static void pool_stats(ta_allocator *self, ta_stats *stats) {
     struct heap *heap = &pool->heap;
     size_t cached = caches_claim(&pool->caches) ? caches_bytes(&pool->caches) : 0;
     lock_acquire(&heap->lock);
-    stats->live_bytes = heap->used_bytes - heap->free_slot_bytes - cached;
-    stats->idle_bytes = heap_held_bytes(heap) - stats->live_bytes;
-    stats->reserved_bytes = heap->regions.reserved_bytes;
-    lock_release(&heap->lock);
     caches_unclaim(&pool->caches);
+    stats->live_bytes = heap->used_bytes - heap->free_slot_bytes - cached;
+    stats->idle_bytes = heap_held_bytes(heap) - stats->live_bytes - heap_absent_bytes(heap);
+    stats->reserved_bytes = heap->regions.mapped_bytes;
+    lock_release(&heap->lock);
 }
 
 static void pool_trim(ta_allocator *self) {
@@ -237,6 +288,7 @@ const struct allocator_ops pool_ops = {
     .allocate = pool_allocate,
     .deallocate = pool_deallocate,
     .allocate_zeroed = pool_allocate_zeroed,
+    .resize = pool_resize,
     .allocated_size = pool_allocated_size,
     .owns = pool_owns,
     .stats = pool_stats,
@@ -256,7 +308,9 @@ ta_allocator *ta_pool_new(ta_allocator *upstream, const ta_pool_options *options
                      "a pool cannot wrap '%s', whose memory is used on streams", upstream->name);
         return NULL;
     }
-    if (options && pool_options_read(&ours, options)) {
+    bool allows_moves = true;
+    if ((options && pool_options_read(&ours, options)) ||
+        pool_moves_from_environment(&allows_moves)) {
         return NULL;
     }
     /* Mapped, because nearly all of it is a page map that will never be touched. */
@@ -275,7 +329,7 @@ ta_allocator *ta_pool_new(ta_allocator *upstream, const ta_pool_options *options
     pool_update_caching(pool);
     cache_table_init(&pool->caches);
     pool->heap.map = &pool->map;
-    regions_init(&pool->heap.regions, ta_allocator_can(upstream, TA_CAN_DISCARD_PAGES));
+    regions_init(&pool->heap.regions, upstream, allows_moves);
     regions_set_huge_pages(&pool->heap.regions, ours.huge_pages);
     pool->options = ours;
     pool->last_tick = os_now();

@@ -9,6 +9,7 @@
 #include "alloc/pool/blocks.h"
 #include "alloc/pool/cache.h"
 #include "alloc/pool/forecast.h"
+#include "alloc/pool/growth.h"
 #include "alloc/wrappers/core.h"
 
 /* All zero unless the process runs under a memory checker. */
@@ -49,12 +50,17 @@ struct pool {
     bool claimed_for_fork;
 
     atomic_int profiled_wrappers; /* that have no other pool between them and this */
+    atomic_uint tag_owners;       /* a bit for each that is taken */
     struct marks marks;
     struct page_map map;
 };
 
 #define ALWAYS_CACHED_SIZE (32 * KIB)
 #define SMALL_HEAP (32 * MIB)
+#define LARGEST_REQUEST (MAP_REACH / 2)
+/* glibc unmaps every buffer of this size at its free, so programs count on its page attributes
+ * being gone. */
+#define ALWAYS_RESET_SIZE (32 * MIB)
 
 /* With the heap locked. Larger blocks are rounded coarsely, and keep holes apart while they sit in
  * a cache. So they are cached only where the footprint is small anyway, or threads are fighting
@@ -67,9 +73,53 @@ static inline void pool_update_caching(struct pool *pool) {
 
 /* ---- pool.c ---- */
 
+static inline bool pool_caches(struct pool *pool, size_t size, size_t alignment) {
+    return size <= atomic_load_explicit(&pool->largest_cached, memory_order_relaxed) &&
+           alignment <= GRANULE;
+}
+
+/* `size` is from 1 to LARGEST_CLASS_SIZE. */
+static inline unsigned pool_class_of(const struct pool *pool, size_t size) {
+    return pool->class_by_granules[(size - 1) / GRANULE];
+}
+
+/* The cached paths, for a wrapper to inline. When they return false, go through the table. */
+static ALWAYS_INLINE bool pool_try_allocate(struct pool *pool, unsigned size_class, void **block) {
+    struct cache *cache = cache_at_home(&pool->caches);
+    return LIKELY(cache && cache_pop(cache, size_class, block));
+}
+
+static ALWAYS_INLINE bool pool_try_free(struct pool *pool, unsigned size_class, void *block) {
+    struct cache *cache = cache_at_home(&pool->caches);
+    return LIKELY(cache && cache_push(cache, size_class, block));
+}
+
 extern const struct allocator_ops pool_ops;
-/* Zeroes a live buffer, and returns it. */
-void *pool_clear(struct pool *pool, char *buffer, size_t size);
+
+/* The size of the span for a buffer that no cache will hold. Buffers of a power-of-two size, laid
+ * end to end, would meet in the same cache sets when a kernel streams through several. So each
+ * takes 17 more cache lines a MiB. Being in proportion keeps two buffers fitting the hole left by
+ * one of twice their size. */
+static inline size_t uncached_span_size(size_t size) {
+    size_t stagger = round_down(size / (MIB / CACHE_LINE) * 17, GRANULE);
+    return max_size(round_up(size, GRANULE) + stagger, MAP_PAGE);
+}
+
+static inline unsigned uncached_class(size_t span_size) {
+    return span_size > LARGEST_CLASS_SIZE ? CLASS_LARGE : CLASS_UNCACHED;
+}
+
+/* Frees the end of an uncached buffer's span, and all of it if `keep` is 0. With no lock held. */
+void pool_free_span_from(struct pool *pool, struct span *span, size_t keep);
+
+/* ---- zeroing.c ---- */
+
+/* Zeroes part of a live buffer, and leaves the pages that are not in memory out of it. */
+void pool_clear(struct pool *pool, char *start, size_t size);
+
+/* ---- resize.c ---- */
+
+void *pool_resize(ta_allocator *self, void *ptr, struct resize request);
 
 /* ---- marks.c ---- */
 
@@ -78,12 +128,16 @@ void pool_start_marking(struct pool *pool, enum checker checker);
 
 /* ---- supply.c: regions. Call these with no lock held. ---- */
 
-/* One block, from wherever it takes. NULL, with the error set, if there is no memory for it.
- * `requested` is the caller's size, for the message. */
+/* One block, from wherever it takes, as block_from_span gives it. NULL, with the error set, if
+ * there is no memory for it. `requested` is the caller's size, for the message. */
 void *pool_grow(struct pool *pool, struct block_request request, size_t requested);
 /* Cools holes of `smallest` bytes and up until the heap holds `keep`; returns free regions. */
 void pool_shrink(struct pool *pool, size_t keep, size_t smallest);
+/* A region with room for `needed` bytes, for heap_add_region. NULL with the error set. */
+struct region *pool_new_region(struct pool *pool, size_t needed);
 void pool_return_regions(struct pool *pool, struct region *regions);
+/* Except this one: it drops the heap's lock, and does what the growth since `held_before` needs. */
+void pool_unlock_after_growth(struct pool *pool, size_t held_before, struct growth growth);
 
 /* ---- decay.c: when idle memory goes back ---- */
 
@@ -92,8 +146,15 @@ void pool_return_regions(struct pool *pool, struct region *regions);
 
 /* With the heap locked, after the options, `watched` or the heap's size have changed. */
 void pool_update_tending(struct pool *pool);
-/* With no lock held: applies the idle cap and wakes the decay thread. */
+/* With no lock held: applies the caps on idle memory and wakes the decay thread. */
 void pool_tend(struct pool *pool);
+
+static inline void pool_tend_if_needed(struct pool *pool) {
+    if (UNLIKELY(atomic_load_explicit(&pool->needs_tending, memory_order_relaxed))) {
+        pool_tend(pool);
+    }
+}
+
 /* With no lock held: does the work that is due, and returns the seconds until there is more. */
 double pool_decay(struct pool *pool, double now);
 /* With no lock held: gives back as much as the cgroup is too full by, or will be once `growth` more
@@ -119,6 +180,8 @@ bool registry_wake_decay(void);
 /* Copies and checks a caller's options. */
 ta_error pool_options_read(ta_pool_options *ours, const ta_pool_options *theirs);
 ta_error pool_options_write(ta_pool_options *theirs, const ta_pool_options *ours);
+/* Reads TENSALLOC_PAGE_MOVES, which every pool obeys. */
+ta_error pool_moves_from_environment(bool *allowed);
 /* Overrides `options` with the TENSALLOC_* variables that are set. */
 ta_error pool_options_from_environment(ta_pool_options *options);
 

@@ -1,11 +1,12 @@
 #include "alloc/pool/region.h"
 
+#include "alloc/address_space.h"
 #include "alloc/compiler.h"
 #include "alloc/jemalloc_base.h"
 #include "alloc/os.h"
 
-/* A process may have 65,530 mappings by default, and most are not ours to take. */
-enum { MAX_SEAMS = 8192 };
+#include <errno.h>
+
 #define USUAL_CHUNK (2 * MIB)
 /* arm64 with 64 KiB pages has huge pages of 512 MiB, too coarse to use. */
 #define LARGEST_CHUNK (32 * MIB)
@@ -25,22 +26,33 @@ static char *chunk_start(const struct regions *regions, const struct region *reg
     return region->start + i * regions->chunk_size;
 }
 
-static struct chunk_run run_of(const struct regions *regions, const char *start, size_t size) {
+static struct chunk_run run_of(const struct regions *regions, struct range range) {
     struct region *region = regions->first;
-    while ((uintptr_t)start - (uintptr_t)region->start >= region->size) {
+    while ((uintptr_t)range.start - (uintptr_t)region->start >= region->size) {
         region = region->next;
     }
-    size_t offset = (size_t)(start - region->start);
+    size_t offset = (size_t)(range.start - region->start);
     return (struct chunk_run){region, offset / regions->chunk_size,
-                              (offset + size - 1) / regions->chunk_size + 1};
+                              (offset + range.size - 1) / regions->chunk_size + 1};
 }
 
 static struct chunk_run whole_run(const struct regions *regions, struct region *region) {
     return (struct chunk_run){region, 0, chunk_count(regions, region)};
 }
 
+/* How much of a range that touches a chunk is in it. */
+static uint32_t bytes_in_chunk(const struct regions *regions, const struct region *region, size_t i,
+                               struct range range) {
+    size_t offset = (size_t)(range.start - region->start);
+    return (uint32_t)(min_size(offset + range.size, (i + 1) * regions->chunk_size) -
+                      max_size(offset, i * regions->chunk_size));
+}
+
+/* ---- Seams and advice ---- */
+
 static bool is_seam(const struct chunk *left, const struct chunk *right) {
-    return left->mapping != right->mapping || left->small_pages != right->small_pages;
+    return left->mapped_bytes > 0 && right->mapped_bytes > 0 &&
+           (left->mapping != right->mapping || left->small_pages != right->small_pages);
 }
 
 /* The seams inside a run and at its two ends. */
@@ -53,10 +65,15 @@ static size_t count_seams(const struct regions *regions, struct chunk_run run) {
     return seams;
 }
 
+static bool only_small_pages(const struct regions *regions) {
+    return regions->huge_pages == TA_HUGE_PAGES_OFF || !regions->kernel_has_huge_pages;
+}
+
 /* A partly cold chunk needs small pages, or khugepaged would fill it in again behind our back. */
 static bool wants_small_pages(const struct regions *regions, const struct chunk *chunk) {
-    return regions->huge_pages == TA_HUGE_PAGES_OFF || !regions->kernel_has_huge_pages ||
-           chunk->on_trial || (chunk->cold_bytes > 0 && chunk->cold_bytes < regions->chunk_size);
+    return chunk->mapped_bytes > 0 &&
+           (only_small_pages(regions) || chunk->on_trial ||
+            (chunk->warm_bytes > 0 && chunk->warm_bytes < regions->chunk_size));
 }
 
 static void advise(struct regions *regions, struct chunk_run run, bool small_pages) {
@@ -102,31 +119,117 @@ static void end_all_trials(struct regions *regions, struct region *region) {
 }
 
 /* Counts a range as cold or warm. Chunks wholly inside it go on or off trial. */
-static void mark(struct regions *regions, char *start, size_t size, bool cold, bool on_trial) {
-    struct chunk_run run = run_of(regions, start, size);
-    size_t offset = (size_t)(start - run.region->start);
+static void count_warmth(struct regions *regions, struct range range, bool cold, bool on_trial) {
+    struct chunk_run run = run_of(regions, range);
     for (size_t i = run.first; i < run.end; i++) {
         struct chunk *chunk = &run.region->chunks[i];
-        uint32_t overlap = (uint32_t)(min_size(offset + size, (i + 1) * regions->chunk_size) -
-                                      max_size(offset, i * regions->chunk_size));
-        chunk->cold_bytes = cold ? chunk->cold_bytes + overlap : chunk->cold_bytes - overlap;
-        if (overlap == regions->chunk_size) {
+        uint32_t bytes = bytes_in_chunk(regions, run.region, i, range);
+        chunk->warm_bytes = cold ? chunk->warm_bytes - bytes : chunk->warm_bytes + bytes;
+        if (bytes == regions->chunk_size) {
             set_on_trial(regions, chunk, on_trial);
         } else if (cold) {
             chunk->split = true;
         }
     }
-    if (regions->can_discard) {
-        update_advice(regions, run);
-    }
 }
 
-void regions_init(struct regions *regions, bool can_discard) {
+static void mark(struct regions *regions, struct range range, bool cold, bool on_trial) {
+    count_warmth(regions, range, cold, on_trial);
+    update_advice(regions, run_of(regions, range));
+}
+
+/* ---- Mapping ---- */
+
+/* Counts a new mapping. The kernel joins it to the one before, unless that came by a move. */
+static void count_mapped(struct regions *regions, struct range range) {
+    struct chunk_run run = run_of(regions, range);
+    struct chunk *chunks = run.region->chunks;
+    regions->seams -= count_seams(regions, run);
+    for (size_t i = run.first; i < run.end; i++) {
+        if (chunks[i].mapped_bytes == 0) {
+            bool joins = i > 0 && chunks[i - 1].mapped_bytes > 0 && !chunks[i - 1].was_moved;
+            chunks[i].mapping = joins ? chunks[i - 1].mapping : ++regions->last_mapping;
+            chunks[i].small_pages = only_small_pages(regions);
+        }
+        chunks[i].mapped_bytes += bytes_in_chunk(regions, run.region, i, range);
+    }
+    regions->seams += count_seams(regions, run);
+    regions->mapped_bytes += range.size;
+}
+
+/* For a range that has been counted as cold. */
+static void count_unmapped(struct regions *regions, struct range range) {
+    struct chunk_run run = run_of(regions, range);
+    regions->seams -= count_seams(regions, run);
+    for (size_t i = run.first; i < run.end; i++) {
+        struct chunk *chunk = &run.region->chunks[i];
+        chunk->mapped_bytes -= bytes_in_chunk(regions, run.region, i, range);
+        if (chunk->mapped_bytes == 0) {
+            set_on_trial(regions, chunk, false);
+            *chunk = (struct chunk){0};
+        }
+    }
+    regions->seams += count_seams(regions, run);
+    regions->mapped_bytes -= range.size;
+}
+
+void regions_update_budget(struct regions *regions) {
+    size_t left = regions->can_map_on_demand ? address_space_left() : SIZE_MAX;
+    regions->address_budget = left + min_size(regions->mapped_bytes, SIZE_MAX - left);
+}
+
+bool pages_are_on_demand(const struct regions *regions, const char *start) {
+    return run_of(regions, (struct range){(char *)start, 1}).region->on_demand;
+}
+
+int pages_map(struct regions *regions, struct range range) {
+    int failure = regions->upstream->ops->pages->map(regions->upstream, range.start, range.size);
+    if (failure == 0) {
+        count_mapped(regions, range);
+        bool small_pages = only_small_pages(regions);
+        os_advise_huge_pages(range.start, range.size, !small_pages);
+        /* The chunks at its ends may have been mapped in part, with other advice. */
+        struct chunk_run run = run_of(regions, range);
+        size_t ends[] = {run.first, run.end - 1};
+        for (size_t i = 0; i < 2; i++) {
+            if (run.region->chunks[ends[i]].small_pages != small_pages) {
+                advise(regions, (struct chunk_run){run.region, ends[i], ends[i] + 1}, !small_pages);
+            }
+        }
+    }
+    regions_update_budget(regions);
+    return failure;
+}
+
+static bool unmap(const struct regions *regions, struct range range) {
+    return regions->upstream->ops->pages->unmap(regions->upstream, range.start, range.size);
+}
+
+bool pages_unmap(struct regions *regions, struct range range, enum span_state state) {
+    if (!pages_are_on_demand(regions, range.start) || !unmap(regions, range)) {
+        return false;
+    }
+    if (state == SPAN_WARM) {
+        count_warmth(regions, range, true, false);
+    }
+    count_unmapped(regions, range);
+    update_advice(regions, run_of(regions, range));
+    return true;
+}
+
+/* ---- Regions ---- */
+
+void regions_init(struct regions *regions, ta_allocator *upstream, bool allow_moves) {
     size_t huge_page = os_huge_page_size();
-    regions->kernel_has_huge_pages = huge_page > 0 && huge_page <= LARGEST_CHUNK;
-    regions->chunk_size = regions->kernel_has_huge_pages ? huge_page : USUAL_CHUNK;
-    regions->can_discard = can_discard;
-    regions->can_move = can_discard && os_can_move_pages();
+    bool is_usable = huge_page > 0 && huge_page <= LARGEST_CHUNK;
+    regions->upstream = upstream;
+    regions->chunk_size = is_usable ? huge_page : USUAL_CHUNK;
+    /* MADV_COLLAPSE would make huge pages even where the administrator has forbidden them. */
+    regions->kernel_has_huge_pages = is_usable && !os_forbids_huge_pages();
+    regions->can_discard = ta_allocator_can(upstream, TA_CAN_DISCARD_PAGES);
+    regions->can_move = allow_moves && regions->can_discard && os_can_move_pages();
+    regions->can_map_on_demand = upstream->ops->pages != NULL;
+    regions->address_budget = SIZE_MAX;
 }
 
 void regions_set_huge_pages(struct regions *regions, ta_huge_pages huge_pages) {
@@ -142,61 +245,84 @@ void regions_set_huge_pages(struct regions *regions, ta_huge_pages huge_pages) {
     }
 }
 
-struct region *region_new(const struct regions *regions, char *start, size_t size) {
+struct region *region_new(const struct regions *regions, char *start, size_t size, bool on_demand) {
     struct region *region =
         record_alloc(sizeof *region + size / regions->chunk_size * sizeof(struct chunk));
     if (region) {
         region->start = start;
         region->size = size;
+        region->on_demand = on_demand;
         region->fence.state = SPAN_FENCE;
     }
     return region;
 }
 
-bool regions_add(struct regions *regions, struct region *region) {
+enum span_state regions_add(struct regions *regions, struct region *region) {
     region->next = regions->first;
     regions->first = region;
-    regions->reserved_bytes += region->size;
-    if (!regions->can_discard || !os_discard(region->start, region->size)) {
-        return false;
+    if (region->on_demand) {
+        return SPAN_UNMAPPED;
     }
-    struct chunk_run run = whole_run(regions, region);
-    for (size_t i = 0; i < run.end; i++) {
-        region->chunks[i].cold_bytes = (uint32_t)regions->chunk_size;
+    struct range whole = {region->start, region->size};
+    count_mapped(regions, whole);
+    if (!regions->can_discard || !os_discard(whole.start, whole.size)) {
+        count_warmth(regions, whole, false, false);
+        return SPAN_WARM;
     }
-    advise(regions, run, wants_small_pages(regions, &region->chunks[0]));
-    return true;
+    advise(regions, whole_run(regions, region), only_small_pages(regions));
+    return SPAN_COLD;
 }
 
-void regions_remove(struct regions *regions, struct region *region) {
+static bool is_ours_and_mapped(const struct span *span) {
+    return span->state != SPAN_UNMAPPED && span->state != SPAN_FENCE;
+}
+
+bool regions_remove(struct regions *regions, struct region *region) {
+    bool is_unmapped = true;
+    for (const struct span *span = region->fence.after; region->on_demand && span != &region->fence;
+         span = span->after) {
+        struct range stretch = {span->start, 0};
+        for (; is_ours_and_mapped(span); span = span->after) {
+            stretch.size += span->size;
+        }
+        if (stretch.size > 0) {
+            is_unmapped &= unmap(regions, stretch);
+            span = span->before;
+        }
+    }
+    regions->seams -= count_seams(regions, whole_run(regions, region));
+    for (size_t i = 0; i < chunk_count(regions, region); i++) {
+        regions->mapped_bytes -= region->chunks[i].mapped_bytes;
+        regions->chunks_on_trial -= region->chunks[i].on_trial;
+    }
     struct region **link = &regions->first;
     while (*link != region) {
         link = &(*link)->next;
     }
     *link = region->next;
-    regions->reserved_bytes -= region->size;
-    regions->seams -= count_seams(regions, whole_run(regions, region));
-    end_all_trials(regions, region);
+    return is_unmapped;
 }
 
-void pages_warm(struct regions *regions, char *start, size_t size, bool on_trial) {
-    mark(regions, start, size, false, on_trial && regions->huge_pages == TA_HUGE_PAGES_DENSE);
+/* ---- Warming and cooling ---- */
+
+void pages_warm(struct regions *regions, struct range range, bool on_trial) {
+    mark(regions, range, false, on_trial && regions->huge_pages == TA_HUGE_PAGES_DENSE);
 }
 
-bool pages_cool(struct regions *regions, char *start, size_t size) {
-    if (!os_discard(start, size)) {
+bool pages_cool(struct regions *regions, struct range range) {
+    if (!os_discard(range.start, range.size)) {
         return false;
     }
-    mark(regions, start, size, true, false);
+    mark(regions, range, true, false);
     return true;
 }
 
-struct range pages_to_mend(struct regions *regions, char *start, size_t size) {
-    struct chunk_run run = run_of(regions, start, size);
+struct range pages_to_mend(struct regions *regions, struct range range) {
+    struct chunk_run run = run_of(regions, range);
     struct range mend = {0};
     for (size_t i = run.first; i < run.end; i++) {
         struct chunk *chunk = &run.region->chunks[i];
-        if (chunk->split && chunk->cold_bytes == 0 && !chunk->small_pages) {
+        if (chunk->split && chunk->warm_bytes == regions->chunk_size && !chunk->small_pages) {
             chunk->split = false;
             mend.start = mend.size > 0 ? mend.start : chunk_start(regions, run.region, i);
             mend.size = (size_t)(chunk_start(regions, run.region, i + 1) - mend.start);
@@ -205,42 +331,87 @@ struct range pages_to_mend(struct regions *regions, char *start, size_t size) {
     return mend;
 }
 
-size_t pages_movable(struct regions *regions, char *from, size_t size) {
-    if (!regions->can_move || regions->seams >= MAX_SEAMS) {
-        return 0;
-    }
-    struct chunk_run run = run_of(regions, from, size);
+/* ---- Moving ---- */
+
+/* The chunks at the start of a range that are in one kernel mapping, as far as we know. */
+static struct range first_mapping_of(const struct regions *regions, struct range range) {
+    struct chunk_run run = run_of(regions, range);
     size_t end = run.first + 1;
     const struct chunk *chunks = run.region->chunks;
     while (end < run.end && !chunks[end].was_cut && !is_seam(&chunks[end - 1], &chunks[end])) {
         end++;
     }
-    return (end - run.first) * regions->chunk_size;
+    return (struct range){range.start, (end - run.first) * regions->chunk_size};
 }
 
-bool pages_move(struct regions *regions, char *from, char *to, size_t size) {
-    if (!os_move_pages(from, to, size)) {
-        regions->can_move = false;
-        return false;
-    }
-    /* The pages arrive as a new mapping, with the advice that they had. */
-    struct chunk_run source = run_of(regions, from, size);
-    struct chunk_run target = run_of(regions, to, size);
-    bool small_pages = source.region->chunks[source.first].small_pages;
+/* The pages of one mapping arrive as a new one, with the advice that they had. */
+static void count_arrival(struct regions *regions, struct range from, char *to) {
+    struct chunk_run source = run_of(regions, from);
+    struct chunk_run target = run_of(regions, (struct range){to, from.size});
     regions->last_mapping++;
     regions->seams -= count_seams(regions, target);
     for (size_t i = target.first; i < target.end; i++) {
-        target.region->chunks[i].mapping = regions->last_mapping;
-        target.region->chunks[i].small_pages = small_pages;
+        struct chunk *chunk = &target.region->chunks[i];
         struct chunk *origin = &source.region->chunks[source.first + i - target.first];
-        target.region->chunks[i].split = origin->split;
+        chunk->mapping = regions->last_mapping;
+        chunk->was_moved = true;
+        chunk->was_cut = false;
+        chunk->small_pages = origin->small_pages;
+        chunk->split = origin->split;
         origin->split = false;
     }
     regions->seams += count_seams(regions, target);
     update_advice(regions, target);
-    mark(regions, from, size, true, false);
+}
+
+size_t pages_move(struct regions *regions, struct range from, char *to) {
+    size_t moved = 0;
+    while (moved < from.size) {
+        struct range part =
+            first_mapping_of(regions, (struct range){from.start + moved, from.size - moved});
+        if (!os_move_pages(part.start, to + moved, part.size)) {
+            /* EFAULT means only that a buffer's user has split this mapping. */
+            regions->can_move = errno == EFAULT && pages_are_on_demand(regions, part.start);
+            break;
+        }
+        count_arrival(regions, part, to + moved);
+        mark(regions, part, true, false);
+        moved += part.size;
+    }
+    return moved;
+}
+
+/* The move would replace whatever is there, so this maps each part of the range to find out. */
+static bool is_vacant(struct range range, size_t step) {
+    for (size_t offset = 0; offset < range.size; offset += step) {
+        if (os_map_at(range.start + offset, step) != 0 || !os_unmap(range.start + offset, step)) {
+            return false;
+        }
+    }
     return true;
 }
+
+bool pages_move_mapping(struct regions *regions, struct range from, char *to) {
+    struct range target = {to, from.size};
+    /* At the limit on mappings the kernel could stop halfway, with no way back. */
+    if (!pages_are_on_demand(regions, from.start) || !is_vacant(target, regions->chunk_size) ||
+        !address_space_has_spare_mappings() || !os_move_mapping(from.start, to, from.size)) {
+        return false;
+    }
+    count_mapped(regions, target);
+    count_warmth(regions, target, false, false);
+    for (size_t moved = 0; moved < from.size;) {
+        struct range part =
+            first_mapping_of(regions, (struct range){from.start + moved, from.size - moved});
+        count_arrival(regions, part, to + moved);
+        moved += part.size;
+    }
+    count_warmth(regions, from, true, false);
+    count_unmapped(regions, from);
+    return true;
+}
+
+/* ---- Trials ---- */
 
 /* The first chunk on trial at or above `address`, as a run of one; its region is NULL if none. */
 static struct chunk_run next_on_trial(const struct regions *regions, uintptr_t address) {

@@ -190,7 +190,7 @@ static void after_fork_in_child(void) {
     lock_release(&registry_lock);
 }
 
-__attribute__((constructor)) static void register_fork_handlers(void) {
+AT_LOAD(FORK_ORDER_POOLS) static void register_fork_handlers(void) {
     jemalloc_register_fork_handlers();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }

@@ -2,14 +2,48 @@
 
 #include "alloc/os.h"
 
-/* The kernel refuses a hole with a page that its last user left locked; under mlockall, all. */
+/* The kernel refuses to discard a page that its last user left locked; under mlockall, all. */
 enum { MAX_REFUSALS = 16 };
+/* The share of the address space still free that the heap may keep mapped for reuse. */
+enum { SPARE_ADDRESS_SHARE = 16 };
+
+bool heap_unmap(struct heap *heap, struct span *hole, struct range part) {
+    bool joins_another = (part.start == hole->start && hole->before->state == SPAN_UNMAPPED) ||
+                         (range_end(part) == span_end(hole) && hole->after->state == SPAN_UNMAPPED);
+    if ((!joins_another && heap->unmapped_holes >= MAX_UNMAPPED_HOLES) ||
+        !heap_reserve_spans(heap, 2) || !pages_unmap(&heap->regions, part, hole->state)) {
+        return false;
+    }
+    heap_convert(heap, hole, part, SPAN_UNMAPPED);
+    return true;
+}
+
+static bool cool(struct heap *heap, struct span *hole, struct range part) {
+    bool cooled = pages_cool(&heap->regions, part);
+    if (cooled) {
+        heap_convert(heap, hole, part, SPAN_COLD);
+    }
+    return cooled;
+}
+
+/* About `bytes` of a hole, in the largest units that it has. */
+static struct range part_to_release(const struct heap *heap, const struct span *hole,
+                                    size_t bytes) {
+    size_t units[] = {heap_unit(heap), heap->regions.chunk_size};
+    for (size_t i = 0; i < 2; i++) {
+        struct range part = aligned_part(span_range(hole), units[i]);
+        if (part.size > 0) {
+            /* Buffers are carved from the front, so keep that. */
+            size_t size = round_up(min_size(part.size, bytes), units[i]);
+            return (struct range){range_end(part) - size, size};
+        }
+    }
+    return aligned_part(span_range(hole), os_page_size());
+}
 
 size_t heap_release(struct heap *heap, size_t bytes, size_t smallest) {
-    size_t page = os_page_size();
-    size_t chunk = heap->regions.chunk_size;
     /* A hole of two pages has a whole page in it, so every round makes progress. */
-    smallest = max_size(smallest, 2 * page);
+    smallest = max_size(smallest, 2 * os_page_size());
     size_t released = 0;
     const struct span *refused = NULL;
     unsigned refusals = 0;
@@ -18,21 +52,61 @@ size_t heap_release(struct heap *heap, size_t bytes, size_t smallest) {
         if (!hole || hole->size < smallest || !heap_reserve_spans(heap, 2)) {
             break;
         }
-        struct range part = aligned_part(span_range(hole), chunk);
-        if (part.size > 0) {
-            /* Buffers are carved from the front, so keep that. */
-            size_t size = round_up(min_size(part.size, bytes - released), chunk);
-            part = (struct range){part.start + part.size - size, size};
+        struct range part = part_to_release(heap, hole, bytes - released);
+        /* Unmapping a few pages costs a kernel mapping, so it is only for those that are locked. */
+        bool is_whole = aligned_part(part, heap->regions.chunk_size).size > 0;
+        if (is_whole ? heap_unmap(heap, hole, part) || cool(heap, hole, part)
+                     : cool(heap, hole, part) || heap_unmap(heap, hole, part)) {
+            released += part.size;
         } else {
-            part = aligned_part(span_range(hole), page);
-        }
-        if (!pages_cool(&heap->regions, part.start, part.size)) {
             refused = hole;
             refusals++;
-            continue;
         }
-        heap_convert(heap, hole, part.start, part.size, SPAN_COLD);
-        released += part.size;
     }
     return released;
+}
+
+static size_t cold_bytes(const struct heap *heap) {
+    return heap->regions.mapped_bytes - heap_held_bytes(heap);
+}
+
+void heap_unmap_cold(struct heap *heap, size_t keep) {
+    bool is_limited = heap->regions.address_budget != SIZE_MAX;
+    size_t unit = is_limited ? os_page_size() : heap->regions.chunk_size;
+    const struct span *skipped = NULL;
+    unsigned refusals = 0;
+    while (heap->regions.can_map_on_demand && cold_bytes(heap) > keep && refusals < MAX_REFUSALS) {
+        struct span *hole = holes_next_smaller(&heap->holes[SPAN_COLD], skipped);
+        if (!hole || hole->size < max_size(unit, WORTHWHILE_HOLE / 2)) {
+            break;
+        }
+        struct range part = aligned_part(span_range(hole), unit);
+        if (part.size == 0 || !heap_unmap(heap, hole, part)) {
+            skipped = hole;
+            refusals += part.size > 0;
+        }
+    }
+}
+
+void heap_spare_address_space(struct heap *heap) {
+    const struct regions *regions = &heap->regions;
+    if (regions->address_budget == SIZE_MAX) {
+        return;
+    }
+    size_t allowed =
+        max_size(excess_over(regions->address_budget, heap->used_bytes) / SPARE_ADDRESS_SHARE,
+                 2 * regions->chunk_size);
+    heap_release(heap, excess_over(heap->idle_bytes, allowed), WORTHWHILE_HOLE);
+    heap_unmap_cold(heap, excess_over(allowed, heap->idle_bytes));
+}
+
+size_t heap_absent_bytes(const struct heap *heap) {
+    size_t absent = 0;
+    for (const struct span *hole = NULL;
+         (hole = holes_next_smaller(&heap->holes[SPAN_WARM], hole)) &&
+         hole->size >= WORTHWHILE_HOLE;) {
+        struct range pages = aligned_part(span_range(hole), os_page_size());
+        absent += pages.size - os_resident_bytes(pages.start, pages.size);
+    }
+    return absent;
 }

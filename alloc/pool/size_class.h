@@ -6,6 +6,8 @@
 
 #include "alloc/compiler.h"
 
+#include <stdbool.h>
+
 /* Every buffer's address and size is a multiple of this. */
 #define GRANULE ((size_t)64)
 #define LARGEST_SLAB_SIZE (4 * KIB)
@@ -20,6 +22,9 @@ enum {
     CLASS_UNCACHED = 254,
     CLASS_LARGE = 255,
 };
+
+static inline bool is_cached_class(unsigned size_class) { return size_class - 1 < LAST_CLASS; }
+static inline bool is_slab_class(unsigned size_class) { return size_class - 1 < LAST_SLAB_CLASS; }
 
 /* `size` is from 1 to LARGEST_CLASS_SIZE. */
 static inline unsigned class_of_size(size_t size) {

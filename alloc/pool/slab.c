@@ -1,5 +1,7 @@
 #include "alloc/pool/slab.h"
 
+#include "alloc/jemalloc_base.h"
+
 enum { MAX_SLOTS = 64, FEWEST_PAGES = 4, MOST_PAGES = 16 };
 
 size_t slab_size(unsigned size_class) {
@@ -25,12 +27,43 @@ static void map_pages(struct heap *heap, struct span *slab, unsigned size_class)
     }
 }
 
-void slab_open(struct heap *heap, struct span *span, unsigned size_class) {
+void slab_make(struct heap *heap, struct span *span, unsigned size_class) {
     span->slot_count = (uint8_t)(span->size / class_size(size_class));
-    span->free_slots = all_slots(span);
-    heap->free_slot_bytes += span->size;
+    span->free_slots = 0;
+    heap->free_slot_bytes += span->size - span->slot_count * class_size(size_class);
     map_pages(heap, span, size_class);
-    span_list_push(&heap->open_slabs[size_class], span);
+}
+
+void slab_open(struct heap *heap, struct span *slab, unsigned size_class) {
+    slab->free_slots = all_slots(slab);
+    heap->free_slot_bytes += slab->slot_count * class_size(size_class);
+    span_list_push(&heap->open_slabs[size_class], slab);
+}
+
+static void map_tags(struct heap *heap, struct span *slab, slot_tag *tags) {
+    for (size_t offset = 0; offset < slab->size; offset += MAP_PAGE) {
+        page_map_set_tags(heap->map, slab->start + offset, tags ? tags + offset / GRANULE : NULL);
+    }
+    slab->flags.has_tags = tags != NULL;
+}
+
+bool slab_add_tags(struct heap *heap, struct span *slab) {
+    if (!slab->flags.has_tags) {
+        map_tags(heap, slab, record_alloc(slab->size / GRANULE * sizeof(slot_tag)));
+    }
+    return slab->flags.has_tags;
+}
+
+static void close_slab(struct heap *heap, struct span *slab) {
+    span_list_remove(slab);
+    map_pages(heap, slab, CLASS_NONE);
+    if (slab->flags.has_tags) {
+        slot_tag *tags = page_map_tags(heap->map, slab->start);
+        map_tags(heap, slab, NULL);
+        record_free((void *)tags);
+    }
+    heap->free_slot_bytes -= slab->size;
+    heap_give(heap, slab);
 }
 
 size_t slab_take(struct heap *heap, unsigned size_class, void **slots, size_t count) {
@@ -63,10 +96,7 @@ void slab_give(struct heap *heap, unsigned size_class, void *const *slots, size_
         uint64_t offset = (uint64_t)((char *)slots[i] - slab->start);
         slab->free_slots |= UINT64_C(1) << (offset * reciprocal >> 32);
         if (slab->free_slots == all_slots(slab)) {
-            span_list_remove(slab);
-            map_pages(heap, slab, CLASS_NONE);
-            heap->free_slot_bytes -= slab->size;
-            heap_give(heap, slab);
+            close_slab(heap, slab);
         }
     }
 }

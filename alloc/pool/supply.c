@@ -1,26 +1,27 @@
 #include "alloc/error.h"
 #include "alloc/jemalloc_base.h"
-#include "alloc/pool/growth.h"
 #include "alloc/pool/pool.h"
 #include "alloc/pool/release.h"
 
 #include <stdio.h>
 #include <tensalloc/size.h>
 
-#define SMALL_REGION (32 * MIB)
-#define LARGE_REGION GIB
+/* Holes cannot merge across regions, so one that costs only addresses is large. */
+#define ON_DEMAND_REGION (16 * GIB)
+/* An upstream's buffers may count against a limit, so they double up to this size and then grow by
+ * an eighth. */
+#define DOUBLED_REGION (32 * MIB)
 /* Released under one hold of the lock: a millisecond or so of the kernel's time. */
 #define RELEASE_SLICE (64 * MIB)
 
-/* Holes cannot merge across regions, so where address space costs nothing, regions are large.
- * Under a memory checker it costs shadow memory. */
-static size_t preferred_region_size(const struct pool *pool, size_t reserved) {
-    if (pool->heap.regions.can_discard && pool->marks.checker == CHECKER_NONE &&
-        os_address_space_is_free()) {
-        size_t size = min_size(max_size(LARGE_REGION, reserved), os_physical_memory() / 4);
-        return (size_t)1 << highest_bit(size | 1);
+static struct region *reserve_region(const struct regions *regions, size_t needed, size_t mapped) {
+    size_t size = max_size(ON_DEMAND_REGION, (size_t)4 << highest_bit(max_size(needed, mapped)));
+    char *start = addresses_alloc(size, GIB);
+    struct region *region = start ? region_new(regions, start, size, true) : NULL;
+    if (start && !region) {
+        addresses_free(start);
     }
-    return max_size(SMALL_REGION, reserved / 8);
+    return region;
 }
 
 /* Gets a region of at least `needed` bytes, halving down from `preferred` while refused. */
@@ -36,7 +37,7 @@ static struct region *fetch_region(struct pool *pool, size_t needed, size_t pref
                                 ? round_down(ta_allocated_size(upstream, start), chunk)
                                 : size;
             struct region *region = page_map_cover(&pool->map, start, usable)
-                                        ? region_new(&pool->heap.regions, start, usable)
+                                        ? region_new(&pool->heap.regions, start, usable, false)
                                         : NULL;
             if (region) {
                 checker_forbid(pool->marks.checker, start, usable);
@@ -54,56 +55,75 @@ static struct region *fetch_region(struct pool *pool, size_t needed, size_t pref
 void pool_return_regions(struct pool *pool, struct region *regions) {
     while (regions) {
         struct region *next = regions->next;
-        checker_allow(pool->marks.checker, regions->start, regions->size);
-        ta_free(pool->base.upstream, regions->start);
+        if (regions->on_demand) {
+            addresses_free(regions->start);
+        } else {
+            checker_allow(pool->marks.checker, regions->start, regions->size);
+            ta_free(pool->base.upstream, regions->start);
+        }
         record_free(regions);
         regions = next;
     }
 }
 
+void pool_unlock_after_growth(struct pool *pool, size_t held_before, struct growth growth) {
+    size_t held = heap_held_bytes(&pool->heap);
+    pool_update_caching(pool);
+    pool_update_tending(pool);
+    lock_release(&pool->heap.lock);
+    if (held > held_before && held >= WORTH_WATCHING) {
+        pool_make_way(pool, held - held_before);
+    }
+    if (growth.mend.size > 0) {
+        os_collapse(growth.mend.start, growth.mend.size);
+    }
+}
+
 /* Takes a block from the heap, after adding `region` to it, if not NULL. */
-static void *take_block(struct pool *pool, struct block_request request, struct region *region) {
+static void *take_block(struct pool *pool, struct block_request request, struct region *region,
+                        bool *refused) {
     struct heap *heap = &pool->heap;
+    struct growth growth = {0};
     lock_acquire(&heap->lock);
     size_t held_before = heap_held_bytes(heap);
     bool unused_region = region && !heap_add_region(heap, region);
     struct span *span = heap_take(heap, request.span_size, request.span_alignment);
-    struct range mend = {0};
     if (!span) {
-        span = heap_take_cold(heap, request.span_size, request.span_alignment, &mend);
+        span = heap_take_cold(heap, request.span_size, request.span_alignment, &growth);
     }
     void *block = span ? block_from_span(heap, span, request.size_class) : NULL;
-    size_t held = heap_held_bytes(heap);
-    pool_update_caching(pool);
-    pool_update_tending(pool);
-    lock_release(&heap->lock);
-    if (block && held > held_before && held >= WORTH_WATCHING) {
-        pool_make_way(pool, held - held_before);
-    }
-    if (mend.size > 0) {
-        os_collapse(mend.start, mend.size);
-    }
+    pool_unlock_after_growth(pool, held_before, growth);
     if (unused_region) {
         pool_return_regions(pool, region);
     }
+    *refused = growth.refused;
     return block;
 }
 
-static void *take_from_new_region(struct pool *pool, struct block_request request) {
-    lock_acquire(&pool->heap.lock);
-    /* Free regions have just proved too small. If their pages cannot be moved, they only cost. */
-    struct region *useless =
-        pool->heap.regions.can_discard ? NULL : heap_remove_free_regions(&pool->heap, 0);
-    size_t reserved = pool->heap.regions.reserved_bytes;
-    lock_release(&pool->heap.lock);
+struct region *pool_new_region(struct pool *pool, size_t needed) {
+    struct heap *heap = &pool->heap;
+    lock_acquire(&heap->lock);
+    /* Free regions have just proved too small. */
+    struct region *useless = heap_remove_free_regions(heap, 0);
+    size_t mapped = heap->regions.mapped_bytes;
+    lock_release(&heap->lock);
     pool_return_regions(pool, useless);
+    struct region *region =
+        heap->regions.can_map_on_demand ? reserve_region(&heap->regions, needed, mapped) : NULL;
+    size_t preferred = max_size(min_size(mapped, DOUBLED_REGION), mapped / 8);
+    return region ? region : fetch_region(pool, needed, preferred);
+}
+
+static void *take_from_any_region(struct pool *pool, struct block_request request) {
+    bool refused = false;
+    void *block = take_block(pool, request, NULL, &refused);
     size_t needed = request.span_size + request.span_alignment - GRANULE;
-    struct region *region = fetch_region(pool, needed, preferred_region_size(pool, reserved));
+    struct region *region = block || refused ? NULL : pool_new_region(pool, needed);
     if (!region) {
-        return NULL;
+        return block;
     }
-    void *block = take_block(pool, request, region);
-    return block ? block : error_out_of_memory(needed, "no room for the pool's records");
+    block = take_block(pool, request, region, &refused);
+    return block || refused ? block : error_out_of_memory(needed, "no room for the pool's records");
 }
 
 static void *refuse(struct pool *pool, size_t requested) {
@@ -123,20 +143,15 @@ void *pool_grow(struct pool *pool, struct block_request request, size_t requeste
     if (request.size_class >= CLASS_UNCACHED) {
         caches_flush_nearby(&pool->caches, &pool->heap);
     }
-    void *block = take_block(pool, request, NULL);
-    if (!block) {
-        block = take_from_new_region(pool, request);
-    }
+    void *block = take_from_any_region(pool, request);
     if (!block && ta_error_code() == TA_ERROR_OUT_OF_MEMORY) {
-        /* Cooling every hole merges it with its neighbours, and free regions make room. */
+        /* Releasing every hole merges it with its neighbours, and makes room for more. */
         caches_reclaim(&pool->caches, &pool->heap);
-        block = take_block(pool, request, NULL);
+        bool refused = false;
+        block = take_block(pool, request, NULL, &refused);
         if (!block) {
             pool_shrink(pool, 0, 0);
-            block = take_block(pool, request, NULL);
-        }
-        if (!block) {
-            block = take_from_new_region(pool, request);
+            block = take_from_any_region(pool, request);
         }
     }
     pool_tend(pool);
@@ -155,6 +170,8 @@ void pool_shrink(struct pool *pool, size_t keep, size_t smallest) {
             lock_yield(&heap->lock);
         }
     }
+    regions_update_budget(&heap->regions);
+    heap_unmap_cold(heap, 0);
     struct region *regions = heap_remove_free_regions(heap, keep);
     heap_drop_spare_spans(heap, 64);
     pool_update_caching(pool);

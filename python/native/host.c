@@ -6,7 +6,6 @@ static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument
     if (!allocator) {
         return NULL;
     }
-    numpy_free_spares();
     ta_stats result = {.struct_size = sizeof result};
     if (ta_get_stats(allocator, &result) != TA_OK) {
         return raise_last_error();
@@ -21,7 +20,6 @@ static PyObject *trim(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments
     if (!allocator) {
         return NULL;
     }
-    numpy_free_spares();
     /* Giving back gigabytes takes long enough for other threads to notice. */
     ta_retain(allocator);
     PyThreadState *thread = PyEval_SaveThread();

@@ -33,8 +33,6 @@ ta_allocator *layers_over(ta_allocator *base) {
     return top ? in_place_of(top, ta_profiled_new(top)) : NULL;
 }
 
-bool layers_watch_every_buffer(void) { return has_guard || has_log(); }
-
 void layers_update_limit(ta_allocator *layers) {
     /* Again if it has changed meanwhile, since the other thread's update may have come first. */
     for (bool stale = has_limit; stale;) {

@@ -32,8 +32,6 @@ static void open_log(void) {
     }
 }
 
-bool has_log(void) { return file != NULL; }
-
 ta_allocator *logged_if_asked(ta_allocator *base) {
     pthread_once(&once, open_log);
     if (open_error) {

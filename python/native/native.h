@@ -37,15 +37,6 @@ void for_each_device(void (*visit)(ta_allocator *));
 /* The allocator that all adapters share on a device, or NULL with the error set. Needs no GIL. */
 ta_allocator *device_allocator(int device);
 
-/* Frees the small buffers that NumPy's handler keeps, which would otherwise count as live. */
-void numpy_free_spares(void);
-
-/* Whether there is a guard or a log, which must see each free when it happens. */
-bool layers_watch_every_buffer(void);
-
-/* Whether logged_if_asked has opened a log. */
-bool has_log(void);
-
 /* A reference to `base` or, if TENSALLOC_LOG is set, to a log over it. NULL, with the error set, on
  * failure. Needs no GIL. */
 ta_allocator *logged_if_asked(ta_allocator *base);

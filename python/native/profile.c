@@ -36,7 +36,6 @@ static PyObject *profile_new(PyTypeObject *type, PyObject *arguments,
     if (trace_path != Py_None && !PyArg_Parse(trace_path, "y", &options.trace_path)) {
         return NULL;
     }
-    numpy_free_spares();
     /* A report lists a device once it has a profiled allocator, and "cpu" is always listed. */
     return shared_allocator() ? wrap_profile(type, ta_profile_begin(&options)) : NULL;
 }

@@ -133,7 +133,7 @@ static bool is_unwatched(void *pool) { return !((struct pool *)pool)->watched; }
 
 static void give_way_to_others(double decay_seconds) {
     ta_allocator *pool = pool_in_a_gibibyte(decay_seconds);
-    ta_free(pool, ta_alloc(pool, 200 * MIB, 0));
+    ta_free(pool, alloc_stamped(pool, 200 * MIB));
     ta_free(pool, alloc_stamped(pool, 100));
     put("cg/memory.current", "%zu\n", 890 * MIB);
     /* Two ticks, after which a pool with no limit would have been left alone. */
@@ -159,7 +159,7 @@ Test(cgroup, a_pool_that_grows_first_gives_back_what_would_not_fit) {
     ta_alloc(pool, 600 * MIB, 0);
     void *holes[30];
     for (size_t i = 0; i < COUNT(holes); i++) {
-        holes[i] = ta_alloc(pool, MIB, 0);
+        holes[i] = alloc_stamped(pool, MIB);
         ta_alloc(pool, MIB, 0);
     }
     for (size_t i = 0; i < COUNT(holes); i++) {

@@ -134,7 +134,7 @@ Test(decay, spares_a_loop_whose_steps_outlast_the_decay_time) {
     double now = os_now();
     for (int step = 0; step < 5; step++) {
         cr_assert_eq(has_little_idle(ta_host()), step < 2);
-        ta_free(ta_host(), ta_alloc(ta_host(), 100 * MIB, 0));
+        ta_free(ta_host(), alloc_stamped(ta_host(), 100 * MIB));
         for (int tick = 0; tick < TICKS_A_STEP; tick++) {
             pool_decay(pool, now += TICK + 1);
         }

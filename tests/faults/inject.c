@@ -122,10 +122,10 @@ WRAP(void *, mmap, void *wanted, size_t size, int access, int flags, int file, o
     return fails() ? MAP_FAILED : __real_mmap(wanted, size, access, flags, file, offset);
 }
 
-static bool replace_mapping(const void *old, const void *new) {
+static bool note_binding(const void *start) {
     for (size_t i = 0; i < COUNT(bound_mappings); i++) {
-        const void *expected = old;
-        if (atomic_compare_exchange_strong(&bound_mappings[i], &expected, new)) {
+        const void *none = NULL;
+        if (atomic_compare_exchange_strong(&bound_mappings[i], &none, start)) {
             return true;
         }
     }
@@ -133,13 +133,20 @@ static bool replace_mapping(const void *old, const void *new) {
 }
 
 WRAP(int, munmap, void *start, size_t size) {
-    outstanding -= replace_mapping(start, NULL);
+    for (size_t i = 0; i < COUNT(bound_mappings); i++) {
+        if ((uintptr_t)bound_mappings[i] - (uintptr_t)start < size) {
+            bound_mappings[i] = NULL;
+            outstanding--;
+        }
+    }
     return __real_munmap(start, size);
 }
 
 WRAP(int, madvise, void *start, size_t size, int advice) {
     bool is_discard = advice == MADV_DONTNEED;
-    size_t unit = is_discard || machine.huge_page > 32 * MIB ? machine.page : machine.huge_page;
+    bool is_on_huge_pages = advice == MADV_HUGEPAGE || advice == MADV_NOHUGEPAGE;
+    size_t unit =
+        is_on_huge_pages && machine.huge_page <= 32 * MIB ? machine.huge_page : machine.page;
     machine.discards += check_range(start, size, unit ? unit : machine.page) && is_discard;
     return fails() ? -1 : __real_madvise(start, size, advice);
 }
@@ -174,7 +181,7 @@ WRAP(void *, hwloc_bitmap_alloc, void) { return fails() ? NULL : __real_hwloc_bi
 
 WRAP(int, hwloc_set_area_membind, void *hwloc, const void *start, size_t size, const void *nodes,
      int policy, int flags) {
-    outstanding += replace_mapping(NULL, start);
+    outstanding += note_binding(start);
     return fails() ? -1 : __real_hwloc_set_area_membind(hwloc, start, size, nodes, policy, flags);
 }
 #endif

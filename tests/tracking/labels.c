@@ -1,5 +1,6 @@
 /* Where in the program a buffer came from, and what the process holds besides. */
 #include "alloc/os.h"
+#include "alloc/pool/pool.h"
 #include "tests/support/conformance.h"
 #include "tests/tracking/fixture.h"
 
@@ -195,8 +196,10 @@ static size_t pooled_behind(ta_allocator *upstream) {
     return profile->analysis.coverage.end.held;
 }
 
-static size_t held_in(ta_allocator *pool) {
-    return stats_of(pool).live_bytes + stats_of(pool).idle_bytes;
+static size_t held_in(ta_allocator *upstream) {
+    ta_stats stats = stats_of(upstream);
+    return upstream == ta_jemalloc() ? stats.live_bytes + stats.idle_bytes
+                                      : heap_held_bytes(&((struct pool *)upstream)->heap);
 }
 
 Test(labels, a_pool_counts_once_and_only_while_it_is_profiled) {
