@@ -279,11 +279,15 @@ void os_wait_while(atomic_uint *word, unsigned value) { futex(word, FUTEX_WAIT_P
 
 void os_wake_one(atomic_uint *word) { futex(word, FUTEX_WAKE_PRIVATE, 1); }
 
-double os_now(void) {
+static double read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+double os_now(void) { return read_clock(CLOCK_MONOTONIC); }
+
+double os_coarse_now(void) { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
 void os_sleep(double seconds) {
     struct timespec duration = {.tv_sec = (time_t)seconds};

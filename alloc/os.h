@@ -74,6 +74,8 @@ void os_wake_one(atomic_uint *word);
 
 /* Seconds on a monotonic clock. */
 double os_now(void);
+/* The same to within some milliseconds, at a fraction of the cost. */
+double os_coarse_now(void);
 /* Not a cancellation point, so it may be used with locks held. */
 void os_sleep(double seconds);
 /* Starts a detached thread that takes no signals. */

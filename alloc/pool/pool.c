@@ -9,6 +9,9 @@
 #include <string.h>
 
 enum { WAITS_FOR_CONTENTION = 32 };
+/* glibc unmaps every buffer of this size at its free, so programs count on its page attributes being
+ * gone. */
+#define LARGE_ENOUGH_TO_RESET (32 * MIB)
 
 static inline struct pool *as_pool(ta_allocator *self) { return (struct pool *)self; }
 
@@ -178,15 +181,35 @@ static inline struct span *uncached_span(struct pool *pool, const void *ptr, uns
     return span;
 }
 
-static inline bool resets_attributes(const struct span *span) {
-    return span->flags.resets_attributes || span->size >= ALWAYS_RESET_SIZE;
+static inline bool may_have_attributes(const struct span *span) {
+    return span->flags.resets_attributes || span->size >= LARGE_ENOUGH_TO_RESET;
+}
+
+/* A reset takes five system calls, which is nothing beside filling a large buffer. Only a program
+ * that leaves its buffers untouched can free them faster than this allows. */
+static bool has_time_for_reset(struct pool *pool) {
+    static const double INTERVAL = 0.0005;
+    static const double BURST = 0.5;
+    double now = os_coarse_now();
+    double spent_until = atomic_load_explicit(&pool->resets_until, memory_order_relaxed);
+    if (spent_until > now + BURST) {
+        return false;
+    }
+    atomic_store_explicit(&pool->resets_until, (spent_until > now ? spent_until : now) + INTERVAL,
+                          memory_order_relaxed);
+    return true;
+}
+
+static bool should_reset(struct pool *pool, const struct span *span) {
+    return may_have_attributes(span) && pool->heap.regions.can_discard &&
+           (span->flags.resets_attributes || has_time_for_reset(pool));
 }
 
 NOINLINE void pool_free_span_from(struct pool *pool, struct span *span, size_t keep) {
     struct heap *heap = &pool->heap;
     struct range pages =
         aligned_part((struct range){span->start + keep, span->size - keep}, os_page_size());
-    bool needs_unmapping = resets_attributes(span) && heap->regions.can_discard && pages.size > 0 &&
+    bool needs_unmapping = pages.size > 0 && should_reset(pool, span) &&
                            !os_reset_attributes(pages.start, pages.size);
     lock_acquire(&heap->lock);
     struct span *freed = NULL;
@@ -207,7 +230,7 @@ NOINLINE void pool_free_span_from(struct pool *pool, struct span *span, size_t k
 
 static NOINLINE void free_uncached(struct pool *pool, void *ptr, unsigned size_class) {
     struct span *span = uncached_span(pool, ptr, size_class);
-    if (UNLIKELY(span && resets_attributes(span))) {
+    if (UNLIKELY(span && may_have_attributes(span))) {
         pool_free_span_from(pool, span, 0);
     } else if (span) {
         lock_acquire(&pool->heap.lock);

@@ -50,6 +50,7 @@ struct pool {
     bool claimed_for_fork;
 
     atomic_int profiled_wrappers; /* that have no other pool between them and this */
+    _Atomic double resets_until; /* the time that resets of page attributes have used up */
     atomic_uint tag_owners;       /* a bit for each that is taken */
     struct marks marks;
     struct page_map map;
@@ -58,9 +59,6 @@ struct pool {
 #define ALWAYS_CACHED_SIZE (32 * KIB)
 #define SMALL_HEAP (32 * MIB)
 #define LARGEST_REQUEST (MAP_REACH / 2)
-/* glibc unmaps every buffer of this size at its free, so programs count on its page attributes
- * being gone. */
-#define ALWAYS_RESET_SIZE (32 * MIB)
 
 /* With the heap locked. Larger blocks are rounded coarsely, and keep holes apart while they sit in
  * a cache. So they are cached only where the footprint is small anyway, or threads are fighting
