@@ -6,13 +6,6 @@
 #define SCRATCH_SIZE (4 * KIB)
 #define OUTPUT_SIZE KIB
 
-static void *required(void *result) {
-    if (!result) {
-        job_fail(STATUS_REFUSED, "%s", ta_error_message());
-    }
-    return result;
-}
-
 static void untracked_ops(void *allocator, size_t repeats) {
     for (; repeats > 0; repeats--) {
         void *scratch = required(ta_alloc(allocator, SCRATCH_SIZE, HEAP_ALIGNMENT));

@@ -11,11 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 enum {
     FOR_MEMORY = ROLE_HOST | ROLE_PEER,
     FOR_PAGES = FOR_MEMORY | ROLE_DENSE,
-    FOR_REPLAY = FOR_MEMORY | ROLE_TRACKED,
+    FOR_FRAMEWORKS = FOR_MEMORY | ROLE_ADAPTER,
+    FOR_REPLAY = FOR_FRAMEWORKS | ROLE_TRACKED,
     FOR_CALLS = FOR_REPLAY | ROLE_BASE,
 };
 
@@ -58,6 +60,18 @@ static const struct {
     {"threads/large/16", &threads_large, 16, FOR_CALLS, GIB, THREADS(LARGE)},
     {"producer-consumer/small", &handoff_small, 0, FOR_CALLS, 0, HANDOFF(SMALL)},
     {"producer-consumer/large", &handoff_large, 0, FOR_CALLS, GIB / 2, HANDOFF(LARGE)},
+    {"oversubscribed/1MiB", &oversubscribed_large, 128, FOR_FRAMEWORKS, GIB / 2,
+     "128 threads allocate and free 1 MiB, untouched; elapsed time over all pairs"},
+    {"oversubscribed/profile", &oversubscribed_profile, 128, ROLE_ADAPTER, 0,
+     "128 threads run small ops under a profile, freely and then under one mutex"},
+    {"oversubscribed/trace", &oversubscribed_trace, 128, ROLE_ADAPTER, 0,
+     "the same under a profile that writes a trace"},
+    {"growth/small-steps", &growth_small_steps, 10 * MIB, FOR_FRAMEWORKS, GIB / 2,
+     "realloc a buffer by 1 KiB at a time, up to 10 MiB"},
+    {"growth/large-steps", &growth_large_steps, 320 * MIB, FOR_FRAMEWORKS, 4 * GIB,
+     "realloc a buffer by 8 MiB at a time, up to 320 MiB"},
+    {"growth/in-turn", &growth_in_turn, 32 * MIB, FOR_FRAMEWORKS, GIB,
+     "realloc two buffers in turn by 256 KiB, up to 32 MiB, with small ones kept between"},
     {"pages/first-touch", &first_touch, 256 * MIB, FOR_PAGES, GIB / 2,
      "allocate 256 MiB in a new process and touch every page"},
     {"pages/sparse", &sparse_touch, 2 * GIB, FOR_PAGES, 3 * GIB,
@@ -82,7 +96,7 @@ static const struct {
 
 /* These are numbered after the microbenchmarks. */
 static const workload *const replays[] = {&replay_touched, &replay_calls, &device_timed,
-                                          &device_counted};
+                                          &device_counted, &ageing_heap,  &limited_heap};
 
 enum { FIRST_REPLAY = COUNT_OF(microbenchmarks) };
 
@@ -159,6 +173,34 @@ static void add_replay(case_list *cases, const options *given, const char *name,
     add_case(cases, given, item);
 }
 
+/* The cases that scale a trace up and repeat it with batches of varying size. */
+static void add_long_jobs(case_list *cases, const options *given, const char *name, trace events) {
+    static const size_t gibibytes[] = {14, 140};
+    for (size_t i = 0; i < COUNT_OF(gibibytes); i++) {
+        add_case(cases, given,
+                 (bench_case){
+                     .name = formatted("ageing/%zuGiB/%s", gibibytes[i], name),
+                     .description = formatted("steps of varying batch size, a byte in each 2 MiB"),
+                     .workload = &ageing_heap,
+                     .parameter = gibibytes[i] * GIB,
+                     .steps = given->steps,
+                     .trace = trace_copy(events),
+                     /* On the larger heap some peers take seconds for each step. */
+                     .roles = i == 0 || given->steps > 0 ? FOR_MEMORY : ROLE_HOST,
+                     .needed_bytes = gibibytes[i] * GIB / 32,
+                 });
+    }
+    add_case(cases, given,
+             (bench_case){
+                 .name = formatted("address-limit/%s", name),
+                 .description = formatted("the least ulimit -v for 30 such steps of up to 2 GiB"),
+                 .workload = &limited_heap,
+                 .parameter = 2 * GIB,
+                 .trace = trace_copy(events),
+                 .roles = FOR_MEMORY,
+             });
+}
+
 /* Takes over the events. */
 static void add_replays(case_list *cases, const options *given, const char *name, trace events,
                         bool recorded) {
@@ -187,6 +229,9 @@ static void add_file(case_list *cases, const options *given, const char *path, c
     }
     int length = (int)strlen(label) - (has_csv_suffix(label) ? 4 : 0);
     char *name = formatted("replay/%.*s", length, label);
+    if (given->replay && given->steps > 0) {
+        add_long_jobs(cases, given, name + strlen("replay/"), events);
+    }
     add_replays(cases, given, name, events, true);
     free(name);
 }
@@ -250,6 +295,16 @@ static void add_device_pairs(case_list *cases, const options *given, const char 
     add_replays(cases, given, name, trace_from_lifetimes(buffers, BUFFERS), false);
 }
 
+/* The U-Net's buffers pack worst. An installed copy of the traces does not have it. */
+static void add_standard_long_jobs(case_list *cases, const options *given) {
+    char *path = given->traces ? formatted("%s/more/unet_train.csv", given->traces) : NULL;
+    bool has_unet = path && access(path, F_OK) == 0;
+    trace events = has_unet ? buffer_list_read(path, false) : random_shapes();
+    add_long_jobs(cases, given, has_unet ? "unet_train" : "random", events);
+    free(events.events);
+    free(path);
+}
+
 static void add_standard_set(case_list *cases, const options *given) {
     if (given->traces) {
         add_folder(cases, given);
@@ -272,6 +327,7 @@ static void add_standard_set(case_list *cases, const options *given) {
                               .roles = microbenchmarks[i].roles,
                               .needed_bytes = microbenchmarks[i].needed_bytes});
     }
+    add_standard_long_jobs(cases, given);
 }
 
 case_list cases_choose(const options *given) {

@@ -10,7 +10,8 @@ typedef struct {
     char *description;
     const workload *workload;
     size_t parameter;
-    trace trace;         /* empty unless the workload is a replay */
+    size_t steps;        /* for ageing: exactly this many, unless 0 */
+    trace trace;         /* empty unless the workload takes one */
     bool recorded;       /* the trace is from a file, and counts in the summary */
     unsigned roles;      /* of subject.h */
     size_t needed_bytes; /* the case is skipped with less memory available */

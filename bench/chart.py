@@ -16,7 +16,9 @@ from matplotlib.figure import Figure
 
 # Below this, an allocator's fixed costs decide the ratio of RSS to live bytes.
 SMALLEST_PEAK_BYTES = 100 << 20
-OURS = "#0072b2"
+# The path that frameworks take stands out, and the bare pool beneath it is paler.
+OURS = {"tensalloc-adapter": "#0072b2", "tensalloc": "#7fb8d8"}
+LABELS = {"tensalloc-adapter": "tensalloc, adapter", "tensalloc": "tensalloc, bare pool"}
 PEERS = "#a3abb5"
 
 
@@ -35,7 +37,7 @@ class Trace:
 
 
 def traces_in(report: dict[str, Any]) -> list[Trace]:
-    shown = {each["name"] for each in report["allocators"] if each["peer"]} | {"tensalloc"}
+    shown = {each["name"] for each in report["allocators"] if each["peer"]} | set(OURS)
     traces = []
     for case in report["cases"]:
         name = case["name"]
@@ -53,17 +55,17 @@ def traces_in(report: dict[str, Any]) -> list[Trace]:
 
 
 def draw_bars(axes: Axes, bars: list[Bar], values: list[float], labels: list[str]) -> None:
-    colours = [OURS if bar.allocator == "tensalloc" else PEERS for bar in bars]
+    colours = [OURS.get(bar.allocator, PEERS) for bar in bars]
     drawn = axes.barh(range(len(bars)), values, color=colours, height=0.7)
     axes.bar_label(drawn, labels, padding=3)
-    axes.set_yticks(range(len(bars)), [bar.allocator for bar in bars])
+    axes.set_yticks(range(len(bars)), [LABELS.get(bar.allocator, bar.allocator) for bar in bars])
     axes.invert_yaxis()
     axes.tick_params(left=False, bottom=False, labelbottom=False)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def draw(report: dict[str, Any], traces: list[Trace]) -> Figure:
-    figure = Figure(figsize=(max(3.2 * len(traces), 6), 4.8), layout="constrained")
+    figure = Figure(figsize=(max(3.5 * len(traces), 6), 5.2), layout="constrained")
     memory, speed = figure.subfigures(2, 1, squeeze=False)[:, 0]
     memory.suptitle("Peak resident memory over peak live bytes (lower is better)", weight="bold")
     speed.suptitle("Time of a warm pass, every page touched (lower is better)", weight="bold")

@@ -1,96 +1,45 @@
 /* Patterns that make an allocator hold more than is alive. Every page is touched. */
+#include "ledger.h"
 #include "meter.h"
 #include "stats.h"
 #include "support.h"
 #include "workload.h"
 
-enum { MAX_BUFFERS = 1 << 18 };
-
-typedef struct {
-    void *address; /* NULL once freed */
-    size_t size;
-} buffer;
-
-/* Every buffer so far, in the order of allocation. */
-typedef struct {
-    const heap *subject;
-    buffer *buffers;
-    size_t count;
-    size_t live, peak_live;
-    uint64_t seed;
-    uint64_t start;
-} ledger;
-
-static ledger ledger_open(const heap *subject) {
-    ledger book = {.subject = subject, .buffers = scratch_array(MAX_BUFFERS, sizeof(buffer))};
-    rss_start();
-    book.start = now();
-    return book;
-}
-
-static buffer *take(ledger *book, size_t size) {
-    if (book->count == MAX_BUFFERS) {
-        job_fail(STATUS_SKIPPED, "the case needs more than %d buffers", MAX_BUFFERS);
-    }
-    buffer *taken = &book->buffers[book->count++];
-    *taken = (buffer){heap_alloc(book->subject, size), size};
-    touch_pages(taken->address, size);
-    book->live += size;
-    book->peak_live = book->live > book->peak_live ? book->live : book->peak_live;
-    return taken;
-}
-
-static void drop(ledger *book, buffer *taken) {
-    heap_free(book->subject, taken->address);
-    taken->address = NULL;
-    book->live -= taken->size;
-}
-
 /* Takes buffers of random sizes until `live` bytes are alive. */
 static void fill(ledger *book, size_t live, size_t low, size_t high) {
     while (book->live < live) {
-        take(book, random_size(&book->seed, low, high));
+        ledger_take(book, random_size(&book->seed, low, high));
     }
 }
 
 static void drop_all(ledger *book) {
     for (size_t i = 0; i < book->count; i++) {
         if (book->buffers[i].address) {
-            drop(book, &book->buffers[i]);
+            ledger_drop(book, &book->buffers[i]);
         }
     }
 }
 
 /* ---- The peak ---- */
 
-#define PEAK_METRICS                                                                               \
-    {                                                                                              \
-        {"rss_over_live", "RSS/live", UNIT_RATIO}, { "time_ns", "time", UNIT_NANOSECONDS }         \
-    }
-
-static void report_peak(const ledger *book, double *values) {
-    values[1] = nanoseconds_since(book->start);
-    values[0] = rss_peak() / (double)book->peak_live;
-}
-
 /* A key-value cache grown by concatenation. What each step keeps lands between the copies. */
 static void run_growing(const heap *subject, const job *request, double *values) {
     enum { CACHES = 4, STEPS = 40 };
     (void)request;
     ledger book = ledger_open(subject);
-    buffer *caches[CACHES] = {NULL};
+    ledger_entry *caches[CACHES] = {NULL};
     for (size_t step = 1; step <= STEPS; step++) {
         for (size_t i = 0; i < CACHES; i++) {
-            buffer *grown = take(&book, step * MIB);
-            take(&book, KIB);
-            take(&book, 64 * KIB);
+            ledger_entry *grown = ledger_take(&book, step * MIB);
+            ledger_take(&book, KIB);
+            ledger_take(&book, 64 * KIB);
             if (caches[i]) {
-                drop(&book, caches[i]);
+                ledger_drop(&book, caches[i]);
             }
             caches[i] = grown;
         }
     }
-    report_peak(&book, values);
+    ledger_report_peak(&book, values);
 }
 
 const workload growing_buffers = {
@@ -109,11 +58,11 @@ static void run_phases(const heap *subject, const job *request, double *values) 
         fill(&book, request->parameter, ranges[phase][0], ranges[phase][1]);
         for (size_t i = first; i < book.count; i++) {
             if ((i - first + 1) % ONE_SURVIVOR_IN != 0) {
-                drop(&book, &book.buffers[i]);
+                ledger_drop(&book, &book.buffers[i]);
             }
         }
     }
-    report_peak(&book, values);
+    ledger_report_peak(&book, values);
 }
 
 const workload changing_phases = {
@@ -127,7 +76,7 @@ static void run_small_then_large(const heap *subject, const job *request, double
     fill(&book, request->parameter, 256, 16 * KIB);
     drop_all(&book);
     fill(&book, request->parameter, 8 * MIB, 8 * MIB);
-    report_peak(&book, values);
+    ledger_report_peak(&book, values);
 }
 
 const workload small_then_large = {
@@ -139,14 +88,14 @@ const workload small_then_large = {
 static void run_holes(const heap *subject, const job *request, double *values) {
     ledger book = ledger_open(subject);
     while (book.live < request->parameter) {
-        take(&book, 3 * MIB / 2);
-        take(&book, 64 * KIB);
+        ledger_take(&book, 3 * MIB / 2);
+        ledger_take(&book, 64 * KIB);
     }
     for (size_t i = 0; i < book.count; i += 2) {
-        drop(&book, &book.buffers[i]);
+        ledger_drop(&book, &book.buffers[i]);
     }
     fill(&book, request->parameter, 8 * MIB, 8 * MIB);
-    report_peak(&book, values);
+    ledger_report_peak(&book, values);
 }
 
 const workload pinned_holes = {
@@ -189,7 +138,7 @@ static void run_decay(const heap *subject, const job *request, double *values) {
     ledger book = after_large_phase(subject, request->parameter);
     for (uint64_t end = now() + 8 * SECOND; now() < end; sleep_for(10 * MILLISECOND)) {
         for (size_t i = 0; i < CALLS_IN_A_BURST; i++) {
-            drop(&book, take(&book, random_size(&book.seed, 256, 256 * KIB)));
+            ledger_drop(&book, ledger_take(&book, random_size(&book.seed, 256, 256 * KIB)));
         }
     }
     report_idle(&book, values);

@@ -8,14 +8,16 @@
 #include <stdlib.h>
 
 static ta_allocator *tensalloc_of_kind(heap_kind kind) {
-    if (kind != HEAP_TRACKED) {
-        return kind == HEAP_BASE ? ta_jemalloc() : ta_host();
+    switch (kind) {
+    case HEAP_ADAPTER:
+        return required(ta_profiled_new(ta_host()));
+    case HEAP_TRACKED:
+        return ta_tracker_allocator(required(ta_tracker_new(ta_host())));
+    case HEAP_BASE:
+        return ta_jemalloc();
+    default:
+        return ta_host();
     }
-    ta_tracker *tracker = ta_tracker_new(ta_host());
-    if (!tracker) {
-        job_fail(STATUS_REFUSED, "%s", ta_error_message());
-    }
-    return ta_tracker_allocator(tracker);
 }
 
 heap heap_open(const job *request) {
@@ -33,6 +35,7 @@ heap heap_open(const job *request) {
     peer.posix_memalign = peer_symbol(peer.library, "posix_memalign");
     peer.convention = peer.mi_malloc_aligned ? CALL_MIMALLOC : CALL_POSIX;
     peer.free = peer_symbol(peer.library, peer.mi_malloc_aligned ? "mi_free" : "free");
+    peer.realloc = peer_symbol(peer.library, peer.mi_malloc_aligned ? "mi_realloc" : "realloc");
     if (!peer.free || (!peer.mi_malloc_aligned && !peer.posix_memalign)) {
         job_fail(STATUS_UNPROVEN, "the library does not itself define posix_memalign and free");
     }
@@ -78,6 +81,18 @@ void heap_prove(const heap *subject, identity *found) {
     if (!dladdr(entry, &place) || !realpath(place.dli_fname, found->library)) {
         job_fail(STATUS_UNPROVEN, "cannot tell which file holds the allocator");
     }
+}
+
+void *heap_realloc(const heap *subject, void *buffer, size_t size) {
+    if (subject->library && !subject->realloc) {
+        job_fail(STATUS_SKIPPED, "the library does not itself define realloc");
+    }
+    void *resized = subject->library ? subject->realloc(buffer, size)
+                                     : ta_realloc(subject->allocator, buffer, size, HEAP_ALIGNMENT);
+    if (!resized) {
+        heap_refused(subject, size);
+    }
+    return resized;
 }
 
 void heap_release_idle(const heap *subject) {

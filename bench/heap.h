@@ -19,8 +19,9 @@ typedef struct {
     int (*posix_memalign)(void **ptr, size_t alignment, size_t size);
     void *(*mi_malloc_aligned)(size_t size, size_t alignment);
     void (*free)(void *ptr);
-    void *library;                    /* a peer's handle */
-    const struct device_heap *device; /* on a GPU, in place of all the above */
+    void *(*realloc)(void *ptr, size_t size); /* NULL if a peer has none */
+    void *library;                            /* a peer's handle */
+    const struct device_heap *device;         /* on a GPU, in place of all the above */
 } heap;
 
 /* Finds the entry points and checks that they are the library's own. Allocates no buffer. */
@@ -29,8 +30,20 @@ heap heap_open(const job *request);
 /* Allocates buffers and asks the allocator whether they are its own. Call it after measuring. */
 void heap_prove(const heap *subject, identity *found);
 
+/* Resizes a buffer, or allocates one if `buffer` is NULL. A peer's realloc promises no alignment.
+ * Ends the job rather than return NULL, and skips it if the library has no realloc. */
+void *heap_realloc(const heap *subject, void *buffer, size_t size);
+
 /* The allocator's own call for giving idle memory back. Skips the job if none is known. */
 void heap_release_idle(const heap *subject);
+
+/* Returns what a call to tensalloc returned, or ends the job with its error if that is NULL. */
+static inline void *required(void *result) {
+    if (!result) {
+        job_fail(STATUS_REFUSED, "%s", ta_error_message());
+    }
+    return result;
+}
 
 __attribute__((noreturn, cold)) void heap_refused(const heap *subject, size_t size);
 

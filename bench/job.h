@@ -23,6 +23,7 @@ typedef enum {
 
 typedef enum {
     HEAP_HOST,        /* ta_host() */
+    HEAP_ADAPTER,     /* ta_profiled_new over it, with no profile active */
     HEAP_TRACKED,     /* a tracker over it */
     HEAP_BASE,        /* ta_jemalloc() */
     HEAP_LIBRARY,     /* a peer */
@@ -50,7 +51,8 @@ typedef struct {
     char library[PATH_MAX]; /* a peer's, as the loader was given it */
     int workload;           /* its number in catalog.c, or JOB_IDENTIFY_ONLY */
     size_t parameter;
-    trace trace; /* the worker points `events` at the array below */
+    size_t steps; /* from --steps, or 0 */
+    trace trace;  /* the worker points `events` at the array below */
     answer answer;
     trace_event events[];
 } job;

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -53,6 +54,18 @@ static void preload(const char *library, job *request) {
     }
     if (strcmp(library, LIBC_SO) != 0) {
         setenv("LD_PRELOAD", request->library, 1);
+    }
+}
+
+/* These are set before the worker starts, because an allocator may look at them only once. */
+static void restrict_memory(const bench_case *what, size_t address_limit) {
+    if (what && what->workload->without_huge_pages) {
+        prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    }
+    struct rlimit limit;
+    if (address_limit > 0 && getrlimit(RLIMIT_AS, &limit) == 0) {
+        limit.rlim_cur = address_limit;
+        setrlimit(RLIMIT_AS, &limit);
     }
 }
 
@@ -102,7 +115,7 @@ static int memory_file(size_t size) {
     return file;
 }
 
-answer launch(const subject *who, const bench_case *what) {
+answer launch(const subject *who, const bench_case *what, size_t address_limit) {
     size_t events_size = what ? what->trace.event_count * sizeof(trace_event) : 0;
     size_t job_size = sizeof(job) + events_size;
     int job_file = memory_file(job_size);
@@ -114,6 +127,7 @@ answer launch(const subject *who, const bench_case *what) {
     request->heap = who->heap;
     request->workload = what ? workload_number(what->workload) : JOB_IDENTIFY_ONLY;
     request->parameter = what ? what->parameter : 0;
+    request->steps = what ? what->steps : 0;
     request->answer.status = STATUS_CRASHED; /* until the worker says otherwise */
     if (events_size > 0) {
         request->trace = what->trace;
@@ -124,6 +138,7 @@ answer launch(const subject *who, const bench_case *what) {
            SIG_DFL); /* if it was inherited as ignored, there would be nothing to wait for */
     pid_t worker = fork();
     if (worker == 0) {
+        restrict_memory(what, address_limit);
         become_worker(who, request, job_file, log_file);
     }
     int wait_status = 0;

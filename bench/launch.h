@@ -5,7 +5,8 @@
 #include "catalog.h"
 #include "subject.h"
 
-/* Runs the case on the subject and waits. With a NULL case, only identifies the subject. */
-answer launch(const subject *who, const bench_case *what);
+/* Runs the case on the subject and waits. With a NULL case, only identifies the subject.
+ * Unless `address_limit` is 0, the worker may have only that many bytes of address space. */
+answer launch(const subject *who, const bench_case *what, size_t address_limit);
 
 #endif

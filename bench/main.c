@@ -64,7 +64,7 @@ int main(int argc, char **argv) {
     all.cases = cases_choose(&given);
     all.cells = zeroed_array(all.cases.count * all.subjects.count, sizeof(cell));
     for (size_t i = 0; i < all.subjects.count; i++) {
-        all.subjects.items[i].probe = launch(&all.subjects.items[i], NULL);
+        all.subjects.items[i].probe = launch(&all.subjects.items[i], NULL, 0);
     }
 
     int outcome = EXIT_SUCCESS;

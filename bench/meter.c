@@ -19,6 +19,15 @@ void sleep_for(uint64_t nanoseconds) {
     }
 }
 
+pthread_t start_thread(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, body, argument);
+    if (error) {
+        job_fail(STATUS_SKIPPED, "cannot start a thread: %s", strerror(error));
+    }
+    return thread;
+}
+
 double page_faults(void) {
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
@@ -50,12 +59,20 @@ void touch_pages(void *buffer, size_t size) {
     bytes[size - 1] = 0;
 }
 
-static double status_bytes(const char *key) {
+double status_bytes(const char *key) {
     size_t bytes = 0;
     if (!procfs_bytes("/proc/self/status", key, &bytes)) {
         job_fail(STATUS_SKIPPED, "/proc/self/status has no %s", key);
     }
     return (double)bytes;
+}
+
+double mapping_count(void) {
+    size_t count = 0;
+    if (!procfs_lines("/proc/self/maps", &count)) {
+        job_fail(STATUS_SKIPPED, "cannot read /proc/self/maps");
+    }
+    return (double)count;
 }
 
 void rss_start(void) {

@@ -2,6 +2,7 @@
 #ifndef BENCH_METER_H
 #define BENCH_METER_H
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>
@@ -20,6 +21,8 @@ static inline double nanoseconds_since(uint64_t start) { return (double)(now() -
 
 void sleep_for(uint64_t nanoseconds);
 
+pthread_t start_thread(void *(*body)(void *), void *argument);
+
 /* Of all threads, minor and major. */
 double page_faults(void);
 
@@ -32,6 +35,12 @@ __attribute__((returns_nonnull)) void *scratch_array(size_t count, size_t size);
 
 /* Writes to every page that the buffer overlaps. */
 void touch_pages(void *buffer, size_t size);
+
+/* A size from /proc/self/status, such as "VmSize". */
+double status_bytes(const char *key);
+
+/* The mappings of this process, which the kernel limits to vm.max_map_count. */
+double mapping_count(void);
 
 /* Takes the baseline and resets the kernel's high watermark. */
 void rss_start(void);

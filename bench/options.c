@@ -18,17 +18,18 @@ static const char usage[] =
     "  --allocators A,B  only these allocators\n"
     "  --peer NAME=PATH  add a malloc library, or say where a known one is; may be repeated\n"
     "  --rounds N        measure everything N times (default: 5, fewer for what takes seconds)\n"
+    "  --steps N         age each heap for N steps; with replay, adds the ageing cases\n"
     "  --json OUT        also write the results as JSON\n"
     "  --list            print the cases and the allocators, and measure nothing\n"
     "  --help            print this\n";
 
-static size_t parse_rounds(const char *text) {
+static size_t parse_count(const char *option, const char *text, int most) {
     char *end = NULL;
-    long rounds = strtol(text, &end, 10);
-    if (*end != '\0' || rounds < 1 || rounds > MAX_ROUNDS) {
-        die("--rounds takes a whole number from 1 to %d, not '%s'", MAX_ROUNDS, text);
+    long count = strtol(text, &end, 10);
+    if (*end != '\0' || count < 1 || count > most) {
+        die("%s takes a whole number from 1 to %d, not '%s'", option, most, text);
     }
-    return (size_t)rounds;
+    return (size_t)count;
 }
 
 static void add_operand(options *given, const char *operand) {
@@ -42,13 +43,14 @@ static void add_operand(options *given, const char *operand) {
 }
 
 options options_parse(int argc, char **argv) {
-    enum { OPERAND = 1, TRACES = 256, FILTER, ALLOCATORS, PEER, ROUNDS, JSON, LIST, GPU };
+    enum { OPERAND = 1, TRACES = 256, FILTER, ALLOCATORS, PEER, ROUNDS, STEPS, JSON, LIST, GPU };
     static const struct option known[] = {
         {"traces", required_argument, NULL, TRACES},
         {"filter", required_argument, NULL, FILTER},
         {"allocators", required_argument, NULL, ALLOCATORS},
         {"peer", required_argument, NULL, PEER},
         {"rounds", required_argument, NULL, ROUNDS},
+        {"steps", required_argument, NULL, STEPS},
         {"json", required_argument, NULL, JSON},
         {"list", no_argument, NULL, LIST},
         {"gpu", no_argument, NULL, GPU},
@@ -80,7 +82,10 @@ options options_parse(int argc, char **argv) {
             given.peers[given.peer_count++] = optarg;
             break;
         case ROUNDS:
-            given.rounds = parse_rounds(optarg);
+            given.rounds = parse_count("--rounds", optarg, MAX_ROUNDS);
+            break;
+        case STEPS:
+            given.steps = parse_count("--steps", optarg, MAX_STEPS);
             break;
         case JSON:
             given.json = optarg;
@@ -108,6 +113,9 @@ options options_parse(int argc, char **argv) {
     }
     if (given.gpu && given.peer_count > 0) {
         die("--peer adds a malloc library, which --gpu has no use for");
+    }
+    if (given.gpu && given.steps > 0) {
+        die("--steps is for the ageing cases, which --gpu does not have");
     }
     const char *packaged = getenv("TENSALLOC_BENCH_TRACES");
     if (!given.traces && packaged && *packaged) {

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { DEFAULT_ROUNDS = 5, MAX_ROUNDS = 100 };
+enum { DEFAULT_ROUNDS = 5, MAX_ROUNDS = 100, MAX_STEPS = 1000000000 };
 
 /* Strings are the command line's own, and NULL when not given. */
 typedef struct {
@@ -19,6 +19,7 @@ typedef struct {
     const char *allocators;
     const char *json;
     size_t rounds; /* 0 when not given */
+    size_t steps;  /* likewise */
     bool list;
     bool gpu;
 } options;

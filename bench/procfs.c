@@ -17,6 +17,23 @@ bool procfs_read(const char *path, char *text, size_t capacity) {
     return length > 0;
 }
 
+bool procfs_lines(const char *path, size_t *count) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) {
+        return false;
+    }
+    *count = 0;
+    char text[4096];
+    ssize_t length = 0;
+    while ((length = read(file, text, sizeof text)) > 0) {
+        for (ssize_t i = 0; i < length; i++) {
+            *count += text[i] == '\n';
+        }
+    }
+    close(file);
+    return length == 0;
+}
+
 bool procfs_write(const char *path, const char *text) {
     int file = open(path, O_WRONLY | O_CLOEXEC);
     if (file < 0) {

@@ -8,6 +8,9 @@
 /* Reads as much as fits, as a string. */
 bool procfs_read(const char *path, char *text, size_t capacity);
 
+/* Counts the lines of a file of any length. */
+bool procfs_lines(const char *path, size_t *count);
+
 bool procfs_write(const char *path, const char *text);
 
 /* Finds the line "KEY: VALUE" near the start of the file. */

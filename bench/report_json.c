@@ -71,6 +71,7 @@ static void write_cell(json *writer, const results *all, size_t case_index, size
         json_open(writer, work->metrics[m].key, '{');
         json_number(writer, "median", value.median);
         json_number(writer, "ratio", value.ratio);
+        json_number(writer, "ratio_to_pool", value.ratio_to_pool);
         json_open(writer, "samples", '[');
         for (size_t round = 0; round < item->rounds; round++) {
             json_number(writer, NULL, item->samples[m][round]);
@@ -88,7 +89,9 @@ static void write_case(json *writer, const results *all, size_t case_index) {
     json_text(writer, "name", what->name);
     if (what->trace.event_count > 0) {
         json_number(writer, "buffers", (double)what->trace.event_count / 2);
-        json_number(writer, "peak_live_bytes", (double)what->trace.peak_live_bytes);
+        /* A case that scales its trace has the new peak as its parameter. */
+        json_number(writer, "peak_live_bytes",
+                    (double)(what->parameter ? what->parameter : what->trace.peak_live_bytes));
     }
     json_open(writer, "results", '{');
     for (size_t i = 0; i < all->subjects.count; i++) {

@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static char *copy(const char *text) { return formatted("%s", text); }
 
@@ -29,6 +30,8 @@ static char *quantity(double value, unit kind) {
         return copy(ta_format_size((size_t)value).text);
     case UNIT_RATIO:
         return formatted("%.3f", value);
+    case UNIT_SHARE:
+        return three_digits(100 * value, "%");
     default:
         return formatted("%.0f", value);
     }
@@ -84,9 +87,9 @@ void print_case_names(const case_list *cases) {
     table_flush(&grid);
 }
 
-/* A ratio of counts near zero would be noise, so counts stand alone. */
+/* A ratio of counts near zero would be noise, so counts and shares stand alone. */
 static void add_figure(table *grid, figure value, unit kind, size_t rounds) {
-    bool compared = kind != UNIT_COUNT;
+    bool compared = kind != UNIT_COUNT && kind != UNIT_SHARE;
     bool has_spread = compared && rounds > 1 && value.median > 0;
     table_add(grid, ALIGN_RIGHT, quantity(value.median, kind));
     table_add(grid, ALIGN_BESIDE,
@@ -164,7 +167,53 @@ static void print_summary_of(const results *all, const metric *measure) {
     table_flush(&grid);
 }
 
+/* The figure that stands for a case's speed. metric_count if it has none. */
+static size_t main_time(const workload *work) {
+    size_t m = 0;
+    while (m < metric_count(work) && (work->metrics[m].unit != UNIT_NANOSECONDS ||
+                                      strcmp(work->metrics[m].key, "cold_ns") == 0)) {
+        m++;
+    }
+    return m;
+}
+
+static void print_adapter_cost(const results *all, size_t subject_index) {
+    table grid = {0};
+    for (size_t i = 0; i < all->cases.count; i++) {
+        const bench_case *what = &all->cases.items[i];
+        size_t m = main_time(what->workload);
+        if (m == metric_count(what->workload) || !cell_measured(cell_at(all, i, subject_index))) {
+            continue;
+        }
+        figure value = figure_of(all, i, subject_index, m);
+        if (isnan(value.ratio_to_pool)) {
+            continue;
+        }
+        if (grid.count == 0) {
+            printf("\nThe path that frameworks take, %s\n",
+                   all->subjects.items[subject_index].name);
+            table_add(&grid, ALIGN_LEFT, copy(""));
+            table_add(&grid, ALIGN_LEFT, copy(""));
+            table_add(&grid, ALIGN_RIGHT, copy("over the bare pool"));
+            table_add(&grid, ALIGN_RIGHT, copy("over the best peer"));
+            table_end_row(&grid);
+        }
+        table_add(&grid, ALIGN_LEFT, copy(what->name));
+        table_add(&grid, ALIGN_LEFT, copy(what->workload->metrics[m].heading));
+        table_add(&grid, ALIGN_RIGHT, three_digits(value.ratio_to_pool, "x"));
+        table_add(&grid, ALIGN_RIGHT,
+                  isnan(value.ratio) ? copy("") : three_digits(value.ratio, "x"));
+        table_end_row(&grid);
+    }
+    table_flush(&grid);
+}
+
 void print_summary(const results *all) {
+    for (size_t i = 0; i < all->subjects.count; i++) {
+        if (all->subjects.items[i].role == ROLE_ADAPTER) {
+            print_adapter_cost(all, i);
+        }
+    }
     for (size_t i = 0; i < SUMMARY_METRICS; i++) {
         print_summary_of(all, &summary_metrics[i]);
     }

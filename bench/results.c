@@ -14,19 +14,26 @@ static figure order_statistics(const cell *item, size_t metric_index) {
     double sorted[MAX_ROUNDS];
     memcpy(sorted, item->samples[metric_index], sizeof sorted);
     double median = median_of(sorted, item->rounds);
-    return (figure){median, sorted[0], sorted[item->rounds - 1], NAN};
+    return (figure){median, sorted[0], sorted[item->rounds - 1], NAN, NAN};
+}
+
+/* The ratio of `median` to the lowest median among the subjects that have the role. */
+static double ratio_to(role others, double median, const results *all, size_t case_index,
+                       size_t metric_index) {
+    double best = NAN;
+    for (size_t i = 0; i < all->subjects.count; i++) {
+        const cell *other = cell_at(all, case_index, i);
+        if (all->subjects.items[i].role == others && cell_measured(other)) {
+            best = fmin(best, order_statistics(other, metric_index).median);
+        }
+    }
+    return best > 0 ? median / best : NAN;
 }
 
 figure figure_of(const results *all, size_t case_index, size_t subject_index, size_t metric_index) {
-    double best = NAN;
-    for (size_t i = 0; i < all->subjects.count; i++) {
-        const cell *peer = cell_at(all, case_index, i);
-        if (all->subjects.items[i].role == ROLE_PEER && cell_measured(peer)) {
-            best = fmin(best, order_statistics(peer, metric_index).median);
-        }
-    }
     figure own = order_statistics(cell_at(all, case_index, subject_index), metric_index);
-    own.ratio = best > 0 ? own.median / best : NAN;
+    own.ratio = ratio_to(ROLE_PEER, own.median, all, case_index, metric_index);
+    own.ratio_to_pool = ratio_to(ROLE_HOST, own.median, all, case_index, metric_index);
     return own;
 }
 

@@ -31,6 +31,7 @@ static inline bool cell_measured(const cell *item) {
 typedef struct {
     double median, min, max;
     double ratio; /* to the lowest median of any peer; NAN without a peer, or if that is 0 */
+    double ratio_to_pool; /* the same, to the median of the bare pool */
 } figure;
 
 /* The cell must have been measured. */

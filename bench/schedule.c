@@ -1,5 +1,6 @@
 #include "schedule.h"
 
+#include "address_limit.h"
 #include "launch.h"
 #include "machine.h"
 #include "meter.h"
@@ -76,12 +77,14 @@ void measure_case(results *all, size_t case_index, size_t rounds) {
                 (!rounds && spent[i] > CELL_BUDGET)) {
                 continue;
             }
-            show_progress(all, case_index, round, &all->subjects.items[i]);
+            const subject *who = &all->subjects.items[i];
+            show_progress(all, case_index, round, who);
             if (what->workload->times_fresh_pages) {
                 prime_free_pages(what, available);
             }
             uint64_t start = now();
-            answer result = launch(&all->subjects.items[i], what);
+            answer result = what->workload->under_address_limit ? least_address_limit(who, what)
+                                                                : launch(who, what, 0);
             spent[i] += now() - start;
             record(item, &result);
         }

@@ -17,6 +17,7 @@ static const struct {
     const char *setting;
 } built_in[] = {
     {"tensalloc", ROLE_HOST, HEAP_HOST, NULL, NULL},
+    {"tensalloc-adapter", ROLE_ADAPTER, HEAP_ADAPTER, NULL, NULL},
     {"tensalloc-tracked", ROLE_TRACKED, HEAP_TRACKED, NULL, NULL},
     {"tensalloc-dense", ROLE_DENSE, HEAP_HOST, NULL, "TENSALLOC_HUGE_PAGES=dense"},
     {"tensalloc-jemalloc", ROLE_BASE, HEAP_BASE, NULL, NULL},

@@ -12,6 +12,7 @@ typedef enum {
     ROLE_BASE = 1 << 2,
     ROLE_DENSE = 1 << 3,
     ROLE_PEER = 1 << 4,
+    ROLE_ADAPTER = 1 << 5,
 } role;
 
 typedef struct {

@@ -9,7 +9,6 @@
 #include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <string.h>
 
 /* Some heaps fault pages in for a good while, as they grow to their steady size. */
 enum { WARM_UP_PAIRS = 2 * CHURN_STEPS };
@@ -37,15 +36,6 @@ typedef struct {
 static atomic_bool stopping;
 
 static bool running(void) { return !atomic_load_explicit(&stopping, memory_order_relaxed); }
-
-static pthread_t start_thread(void *(*body)(void *), void *argument) {
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, body, argument);
-    if (error) {
-        job_fail(STATUS_SKIPPED, "cannot start a thread: %s", strerror(error));
-    }
-    return thread;
-}
 
 static size_t total_pairs(const tally *tallies, size_t count) {
     size_t total = 0;

@@ -5,9 +5,9 @@
 
 #include "heap.h"
 
-typedef enum { UNIT_NANOSECONDS, UNIT_BYTES, UNIT_COUNT, UNIT_RATIO } unit;
+typedef enum { UNIT_NANOSECONDS, UNIT_BYTES, UNIT_COUNT, UNIT_RATIO, UNIT_SHARE } unit;
 
-/* Lower is better in every metric. */
+/* Lower is better in every metric, except that ageing also says how many steps it ran. */
 typedef struct {
     const char *key;     /* in the JSON */
     const char *heading; /* in the table */
@@ -19,6 +19,9 @@ typedef struct {
     void (*run)(const heap *subject, const job *request, double *values);
     metric metrics[MAX_METRICS]; /* ends early at a NULL key */
     bool times_fresh_pages;      /* some figure includes first touches */
+    bool without_huge_pages;     /* the worker starts with them turned off */
+    /* It only passes or fails, and its one figure comes from address_limit.h. */
+    bool under_address_limit;
 } workload;
 
 static inline size_t metric_count(const workload *work) {
@@ -32,6 +35,9 @@ static inline size_t metric_count(const workload *work) {
 /* replay.c: each takes the job's trace. */
 extern const workload replay_touched, replay_calls;
 
+/* ageing.c: each takes the job's trace, and scales its peak to the parameter. */
+extern const workload ageing_heap, limited_heap;
+
 /* device_replay.c: the same, for the GPU's allocators only. */
 extern const workload device_timed, device_counted;
 
@@ -40,6 +46,12 @@ extern const workload latency_pairs, latency_crowded;
 
 /* threads.c: the parameter of threads_* is their number. */
 extern const workload threads_small, threads_medium, threads_large, handoff_small, handoff_large;
+
+/* oversubscribed.c: the parameter is the number of threads. The last two are for tensalloc only. */
+extern const workload oversubscribed_large, oversubscribed_profile, oversubscribed_trace;
+
+/* growth.c: the parameter is the size that a buffer reaches. */
+extern const workload growth_small_steps, growth_large_steps, growth_in_turn;
 
 /* pages.c: the parameter is the size of a buffer. */
 extern const workload first_touch, sparse_touch, aliased_streams;

@@ -52,13 +52,19 @@ int posix_memalign(void **ptr, size_t alignment, size_t size) {
         (size == FATAL_SIZE && has_vice("refuse"))) {
         return ENOMEM;
     }
-    size_t length = has_vice("double") ? 2 * size : size;
+    size_t length = has_vice("double") || has_vice("reserve") ? 2 * size : size;
     char *address = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address == MAP_FAILED) {
         return ENOMEM;
     }
     madvise(address, length, MADV_NOHUGEPAGE);
-    memset(address + size, 1, length - size);
+    if (has_vice("double")) {
+        memset(address + size, 1, size);
+    }
+    if (has_vice("reserve")) { /* which also keeps the kernel from merging the mappings */
+        size_t page = (size_t)getpagesize();
+        mprotect(address + (length - 1) / page * page, page, PROT_NONE);
+    }
     live[slot].address = address;
     live[slot].length = length;
     *ptr = address + (has_vice("misalign") ? 8 : 0);

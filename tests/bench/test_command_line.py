@@ -25,6 +25,8 @@ QUICK = ("--filter", "latency/64B", "--allocators", "glibc")
         ("replay a.csv a.csv", "a.csv is named twice"),
         ("--rounds 0", "--rounds takes a whole number from 1 to 100, not '0'"),
         ("--rounds 2x", "not '2x'"),
+        ("--steps 0", "--steps takes a whole number from 1 to"),
+        ("--gpu --steps 5", "--steps is for the ageing cases"),
         ("--allocators glibc,hoard", "unknown allocator 'hoard'"),
         ("--peer lib.so", "--peer takes NAME=PATH"),
         ("--peer tensalloc=lib.so", "the name 'tensalloc' is taken"),
@@ -51,6 +53,15 @@ def test_the_traces_folder_comes_from_the_option_or_else_the_variable(bench, tra
     listed = bench("--list", "--traces", chosen, TENSALLOC_BENCH_TRACES=packaged).stdout
     assert "replay/second/calls" in listed
     assert "first/" not in listed
+
+
+def test_long_jobs_are_of_the_unet_or_else_of_random_shapes(bench, trace):
+    folder = trace(name="traces/first.csv").parent
+    assert "ageing/14GiB/random" in bench("--list", "--traces", folder).stdout
+    trace(name="traces/more/unet_train.csv")
+    listed = bench("--list", "--traces", folder).stdout
+    for name in "ageing/14GiB", "ageing/140GiB", "address-limit":
+        assert f"{name}/unet_train" in listed
 
 
 def test_files_of_one_name_are_told_apart(bench, trace):
@@ -103,7 +114,7 @@ def test_progress_is_shown_on_a_terminal_only(bench, program):
 def test_the_manual_covers_every_option_case_and_field(bench, report, trace):
     words = re.findall(r"--[a-z]+", bench("--help").stdout)
     cases = bench("--list").stdout.partition("\n\n")[0].splitlines()[1:]
-    words += [re.sub(r"/\d.*|/(small|medium|large)(/.*)?$", "", c.split()[0]) for c in cases]
+    words += [re.sub(r"/\d.*|/(small|medium|large|random)(/.*)?$", "", c.split()[0]) for c in cases]
     found = report("replay", trace(), "--allocators", "glibc")
     del found["text"]
     result = found["cases"][0]["results"]["glibc"]

@@ -11,6 +11,7 @@ def test_the_system_peers_are_proved_by_their_own_queries(report, trace):
     found = by_name(report("replay", trace(), "--filter", "touched"))
     for name, library, proof in [
         ("tensalloc", "libtensalloc", "ta_owns"),
+        ("tensalloc-adapter", "libtensalloc", "ta_owns"),
         ("glibc", "libc.so", "mallinfo2"),
         ("jemalloc", "libjemalloc", "mallctl thread.allocated"),
         ("jemalloc-tuned", "libjemalloc", "mallctl thread.allocated"),
