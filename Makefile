@@ -9,6 +9,7 @@
 # make test-long         the long variants of the tests; test-numa for a two-node guest
 # make bench             the standard benchmarks; bench-frameworks, -profilers and -traces for Python
 # make bench-frameworks-default   NumPy, TensorFlow and ONNX Runtime against their own allocators
+# make bench-frameworks-switching PyTorch, with the allocators switched between steps in one process
 # make gpu-check         prove the GPU allocators on this machine's hardware
 # make bench-gpu         the GPU benchmarks; bench-frameworks-gpu for PyTorch and CuPy
 # make lint, format      check the code, or format it
@@ -69,7 +70,7 @@ quoted = '$(subst ','\'',$1)'
 .DELETE_ON_ERROR:
 .PHONY: all demo test test-c test-python test-frameworks bench bench-frameworks lint format clean \
 	chart package-files site gpu-check bench-gpu bench-frameworks-gpu test-long test-numa \
-	bench-frameworks-default onnxruntime-headers \
+	bench-frameworks-default bench-frameworks-switching onnxruntime-headers \
 	bench-profilers bench-traces install uninstall wheel test-packages abi-baseline fuzz run-fuzzers
 
 all: $(BUILD)/libtensalloc.so $(BUILD)/libtensalloc.a $(BUILD)/tensalloc-bench
@@ -332,6 +333,10 @@ bench: all need-peers
 bench-frameworks: all site env-frameworks need-c++ need-peers
 	$(WITH_MIMALLOC) $(IN_SITE) $(BUILD)/env/frameworks/bin/python bench/frameworks/compare.py \
 		$(PEERS) $(ARGS)
+
+bench-frameworks-switching: all site env-frameworks need-c++ need-peers
+	$(WITH_MIMALLOC) $(IN_SITE) $(BUILD)/env/frameworks/bin/python \
+		bench/frameworks/compare_switching.py $(PEERS) $(ARGS)
 
 bench-frameworks-default: site env-frameworks need-c++
 	$(IN_SITE) $(BUILD)/env/frameworks/bin/python bench/frameworks/compare_default.py $(ARGS)

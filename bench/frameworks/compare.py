@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from subjects import Json, Subject, subject_for, survey
+from subjects import Json, Subject, find_allocators, subject_for
 
 REPORT_VERSION = 1
 
@@ -125,7 +125,7 @@ def print_results(workload: str, description: str, results: Json) -> None:
         print(printable(f"  {name:{width}}  {row}".rstrip()), flush=True)
 
 
-def print_introduction(report: Json, rounds: int) -> None:
+def print_introduction(report: Json) -> None:
     print(f"PyTorch {report['torch']}, {report['machine']['cpu']}, threads: {report['threads']}")
     for name, value in report["environment"].items():
         print(printable(f"{name}={value}"))
@@ -134,15 +134,29 @@ def print_introduction(report: Json, rounds: int) -> None:
         if about["status"] != "ok":
             outcome = f"{about['status']}: {about['detail']}"
         print(printable(f"  {about['name']:16}{outcome}"))
-    print(f"\nMedians over the rounds ({rounds}), then the ratio to the best peer and its range.")
 
 
-def make_parser(description: str | None) -> argparse.ArgumentParser:
+def make_parser(description: str | None, rounds: int = 3) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--filter", default="", metavar="TEXT", help="only workloads named so")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument(
+        "--rounds", type=int, default=rounds, metavar="N", help=f"default: {rounds}"
+    )
     parser.add_argument("--json", type=Path, metavar="OUT", help="also write the results as JSON")
     return parser
+
+
+def add_allocator_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allocators", type=lambda text: text.split(","), metavar="A,B", help="only these"
+    )
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="add a malloc library, or say where a known one is",
+    )
 
 
 def parse_arguments(parser: argparse.ArgumentParser, workloads: Json) -> argparse.Namespace:
@@ -157,15 +171,8 @@ def parse_arguments(parser: argparse.ArgumentParser, workloads: Json) -> argpars
 
 
 def compare(arguments: argparse.Namespace, folder: Path) -> Json:
-    options = [f"--peer={peer}" for peer in arguments.peer]
-    if arguments.allocators is not None:
-        options.append(f"--allocators={arguments.allocators}")
-    found = survey(options, folder)
-    subjects = [
-        subject_for(about, folder)
-        for about in found["allocators"]
-        if about["peer"] or about["name"] == "tensalloc"
-    ]
+    found = find_allocators(arguments.allocators, arguments.peer, folder)
+    subjects = [subject_for(about, folder) for about in found["allocators"]]
     report = {
         "version": REPORT_VERSION,
         "machine": found["machine"],
@@ -174,10 +181,12 @@ def compare(arguments: argparse.Namespace, folder: Path) -> Json:
         "allocators": [subject.about for subject in subjects],
         "cases": [],
     }
-    print_introduction(report, arguments.rounds)
+    print_introduction(report)
+    rounds = arguments.rounds
+    print(f"\nMedians over the rounds ({rounds}), then the ratio to the best peer and its range.")
     for workload in WORKLOADS:
         if arguments.filter in workload:
-            results = results_of(measure(workload, subjects, arguments.rounds), subjects)
+            results = results_of(measure(workload, subjects, rounds), subjects)
             print_results(workload, WORKLOADS[workload], results)
             report["cases"].append({"name": workload, "results": results})
     return report
@@ -190,14 +199,7 @@ def exit_status(report: Json) -> int:
 
 def main() -> int:
     parser = make_parser(__doc__)
-    parser.add_argument("--allocators", metavar="A,B", help="only these allocators")
-    parser.add_argument(
-        "--peer",
-        action="append",
-        default=[],
-        metavar="NAME=PATH",
-        help="add a malloc library, or say where a known one is",
-    )
+    add_allocator_options(parser)
     arguments = parse_arguments(parser, WORKLOADS)
     with tempfile.TemporaryDirectory(prefix="tensalloc-") as folder:
         report = compare(arguments, Path(folder))

@@ -2,11 +2,16 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Callable
 from ctypes import c_bool, c_int, c_size_t, c_void_p
 from pathlib import Path
 
 import torch
+
+from subjects import THP_VARIABLE
+
+SYMBOLS_ONLY = "its symbols only"
 
 
 class Unproven(Exception):
@@ -33,7 +38,22 @@ def prove(path: str) -> str:
     for size in (4 << 10, 4 << 20):
         if not serves(size):
             raise Unproven(f"{name} disowns a tensor of {size} bytes")
+    if os.environ.get(THP_VARIABLE) == "1" and not _asks_for_huge_pages():
+        raise Unproven(f"{THP_VARIABLE} did not make PyTorch ask for huge pages")
     return name
+
+
+def _asks_for_huge_pages() -> bool:
+    tensor = torch.empty(4 << 20, dtype=torch.uint8)
+    mappings = re.findall(
+        r"^([0-9a-f]+)-([0-9a-f]+) .*?^VmFlags:(.*?)$",
+        Path("/proc/self/smaps").read_text(errors="replace"),
+        re.MULTILINE | re.DOTALL,
+    )
+    return any(
+        int(start, 16) <= tensor.data_ptr() < int(end, 16) and "hg" in flags.split()
+        for start, end, flags in mappings
+    )
 
 
 def _query(library: ctypes.CDLL, path: str) -> tuple[str, Callable[[int], bool]]:
@@ -55,7 +75,7 @@ def _query(library: ctypes.CDLL, path: str) -> tuple[str, Callable[[int], bool]]
         return "mallinfo2", _by_count(lambda: _glibc_bytes(library))
     in_use = ctypes.cast(ctypes.CDLL(None).posix_memalign, c_void_p).value
     own = ctypes.cast(library.posix_memalign, c_void_p).value
-    return "its symbols only", lambda _size: in_use == own
+    return SYMBOLS_ONLY, lambda _size: in_use == own
 
 
 def _by_address(owns: Callable[[c_void_p], bool]) -> Callable[[int], bool]:

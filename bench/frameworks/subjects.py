@@ -12,7 +12,11 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 
-# The same that tensalloc-bench keeps from its workers.
+# With this, PyTorch aligns its tensors to pages and asks for huge pages for the large ones.
+THP_VARIABLE = "THP_MEM_ALLOC_ENABLE"
+THP_PEER = "glibc-thp"
+
+# The same that tensalloc-bench keeps from its workers, and PyTorch's own.
 POLLUTING_PREFIXES = (
     "LD_PRELOAD",
     "GLIBC_TUNABLES",
@@ -20,6 +24,7 @@ POLLUTING_PREFIXES = (
     "JE_MALLOC_CONF",
     "TCMALLOC_",
     "MIMALLOC_",
+    THP_VARIABLE,
 )
 
 # With more, a thread that loses its core stalls the others at every barrier. On a shared machine
@@ -76,12 +81,29 @@ def survey(options: list[str], folder: Path, case: str = "pages/streams") -> Jso
     return found
 
 
+def find_allocators(names: list[str] | None, peers: list[str], folder: Path) -> Json:
+    """A survey whose allocators are those that can serve PyTorch: `names`, or all if it is None."""
+    options = [f"--peer={peer}" for peer in peers]
+    if names is not None:
+        known = ("glibc" if name == THP_PEER else name for name in names)
+        options.append(f"--allocators={','.join(known)}")
+    found = survey(options, folder)
+    usable = []
+    for about in found["allocators"]:
+        if about["peer"] or about["name"] == "tensalloc":
+            usable.append(about)
+        if about["name"] == "glibc":
+            usable.append(about | {"name": THP_PEER, "setting": f"{THP_VARIABLE}=1"})
+    chosen = [about for about in usable if names is None or about["name"] in names]
+    return found | {"allocators": chosen}
+
+
 def subject_for(about: Json, folder: Path) -> Subject:
     script = ["measure.py", about["library"]]
     if not about["peer"]:
         return Subject(about, ["-m", "tensalloc", "run", "--no-profile", "--no-gpu"], {}, script)
     variables = dict([about["setting"].split("=", 1)]) if about["setting"] else {}
-    if about["status"] == "ok" and about["name"] != "glibc":
+    if about["status"] == "ok" and about["name"] not in ("glibc", THP_PEER):
         preloads = [about["library"]]
         # Last, so that a mimalloc that does replace malloc keeps all of it.
         if about["proof"] == "mi_is_in_heap_region":
