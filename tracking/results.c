@@ -3,6 +3,7 @@
 #include "tracking/profiler.h"
 #include "tracking/report/report.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -12,8 +13,12 @@ static ta_error describe_flaw(const ta_profile *profile, char flaw[FLAW_BYTES]) 
     int failure = profile->trace ? profile->trace->output.failure : 0;
     lock_release(&profiler_lock);
     if (failure) {
+        const char *why =
+            failure == EBADF
+                ? "the program closed its descriptor, and the same file could not be opened again"
+                : strerror(failure);
         (void)snprintf(flaw, FLAW_BYTES, "the trace %.800s was stopped early: %s",
-                       profile->trace->path, strerror(failure));
+                       profile->trace->path, why);
         return TA_ERROR_IO;
     }
     memcpy(flaw, profile->flaw, FLAW_BYTES);

@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -124,13 +126,20 @@ Test(trace, is_the_same_on_a_file_system_that_is_not_mapped) {
     assert_trace_matches(path);
 }
 
-Test(trace, is_the_same_through_a_pipe) {
-    char text[64];
-    (void)snprintf(text, sizeof text, "cat >%s", path);
-    FILE *pipe = popen(text, "w"); // NOLINT(bugprone-command-processor)
+/* Sets `name` to that of a pipe whose reader copies it to `path`. */
+static FILE *pipe_to_path(char name[32]) {
+    char command[64];
+    (void)snprintf(command, sizeof command, "cat >%s", path);
+    FILE *pipe = popen(command, "w"); // NOLINT(bugprone-command-processor)
     CHECK(pipe);
-    (void)snprintf(text, sizeof text, "/dev/fd/%d", fileno(pipe));
-    trace_threads(text);
+    (void)snprintf(name, 32, "/dev/fd/%d", fileno(pipe));
+    return pipe;
+}
+
+Test(trace, is_the_same_through_a_pipe) {
+    char name[32];
+    FILE *pipe = pipe_to_path(name);
+    trace_threads(name);
     pclose(pipe);
     assert_trace_matches(path);
 }
@@ -264,6 +273,136 @@ Test(trace, a_refused_profile_replaces_no_file) {
     profile = ta_profile_begin(NULL);
     cr_assert_null(begin_tracing(path));
     assert_size(file_size(), 5);
+}
+
+/* ---- A program that closes the trace's descriptor ---- */
+
+/* Puts `replacement` at the number of the trace's descriptor, and returns that number. */
+static int take_descriptor(int replacement) {
+    int number = profile->trace->output.file.descriptor;
+    CHECK(replacement >= 0 && dup2(replacement, number) == number && close(replacement) == 0);
+    return number;
+}
+
+/* The program's own file holds one byte, and the program has locked it. */
+static int take_descriptor_for_data(void) {
+    int data = memfd_create("data", 0);
+    CHECK(write(data, "x", 1) == 1 && flock(data, LOCK_EX) == 0);
+    return take_descriptor(data);
+}
+
+static bool is_locked(const char *name) {
+    int file = open(name, O_RDONLY | O_NONBLOCK);
+    CHECK(file >= 0);
+    bool locked = flock(file, LOCK_SH | LOCK_NB) != 0;
+    close(file);
+    return locked;
+}
+
+static void check_data_is_intact(void *number) {
+    int data = *(int *)number;
+    char content[2] = "";
+    CHECK(pread(data, content, sizeof content, 0) == 1 && content[0] == 'x');
+    char name[32];
+    (void)snprintf(name, sizeof name, "/dev/fd/%d", data);
+    CHECK(is_locked(name));
+}
+
+/* Enough to need a new window of the mapping. */
+enum { MANY_OPS = 20000 };
+
+static void assert_trace_goes_on(const char *name, size_t ops) {
+    CHECK(chdir("/tmp") == 0);
+    profile = begin_tracing(name);
+    CHECK(chdir("/") == 0);
+    run_ops(10);
+    int data = take_descriptor_for_data();
+    cr_assert(survives_in_child(check_data_is_intact, &data));
+    run_ops(ops);
+    ta_profile_end(profile);
+    check_data_is_intact(&data);
+    cr_assert(!is_locked(path));
+}
+
+Test(trace, goes_on_when_its_descriptor_names_another_file) {
+    for (int unmapped = 0; unmapped < 2; unmapped++) {
+        for (size_t ops = 0; ops <= MANY_OPS; ops += MANY_OPS) {
+            assert_trace_goes_on(basename(path), ops);
+            assert_trace_matches(path);
+            ta_profile_free(profile);
+            profile = NULL;
+        }
+        refuse_system_call(SYS_fstatfs);
+    }
+}
+
+Test(trace, knows_its_descriptor_where_statx_is_forbidden) {
+    refuse_system_call(SYS_statx);
+    assert_trace_goes_on(path, MANY_OPS);
+    assert_trace_matches(path);
+}
+
+Test(trace, goes_on_through_a_pipe_that_is_still_open) {
+    char name[32];
+    FILE *pipe = pipe_to_path(name);
+    assert_trace_goes_on(name, MANY_OPS);
+    pclose(pipe);
+    assert_trace_matches(path);
+}
+
+Test(trace, leaves_the_programs_own_descriptor_of_the_trace_alone) {
+    profile = begin_tracing(path);
+    int reader = take_descriptor(open(path, O_RDONLY));
+    run_ops(MANY_OPS);
+    ta_profile_end(profile);
+    cr_assert_eq(lseek(reader, 0, SEEK_CUR), 0);
+    assert_trace_matches(path);
+}
+
+Test(trace, stays_locked_when_its_descriptor_is_closed) {
+    for (int unmapped = 0; unmapped < 2; unmapped++) {
+        profile = begin_tracing(path);
+        take_descriptor_for_data();
+        run_ops(1000);
+        cr_assert(is_locked(path));
+        ta_profile_free(profile);
+        profile = NULL;
+        refuse_system_call(SYS_fstatfs);
+    }
+}
+
+Test(trace, stops_when_its_path_names_another_file_too) {
+    for (int unmapped = 0; unmapped < 2; unmapped++) {
+        profile = begin_tracing(path);
+        int data = take_descriptor_for_data();
+        CHECK(unlink(path) == 0 && close(creat(path, 0600)) == 0);
+        assert_only_the_trace_stopped(MANY_OPS, "the program closed its descriptor");
+        check_data_is_intact(&data);
+        assert_size(file_size(), 0);
+        refuse_system_call(SYS_fstatfs);
+    }
+}
+
+Test(trace, stops_rather_than_wait_for_a_pipes_next_reader) {
+    CHECK(unlink(path) == 0 && mkfifo(path, 0600) == 0);
+    int reader = open(path, O_RDONLY | O_NONBLOCK);
+    profile = begin_tracing(path);
+    cr_assert(is_locked(path));
+    int data = take_descriptor_for_data();
+    close(reader);
+    assert_only_the_trace_stopped(1000, "the program closed its descriptor");
+    check_data_is_intact(&data);
+}
+
+Test(trace, does_not_take_the_place_of_a_closed_standard_stream) {
+    for (rlim_t most = 1024; most >= 64; most /= 16) {
+        CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most}) == 0);
+        close(STDIN_FILENO);
+        profile = begin_tracing(path);
+        cr_assert_gt(profile->trace->output.file.descriptor, STDERR_FILENO);
+        ta_profile_free(profile);
+        profile = NULL;
+    }
 }
 
 /* ---- Reading bad files ---- */

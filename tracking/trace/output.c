@@ -4,15 +4,12 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -25,13 +22,12 @@ enum {
 /* ---- System calls. The profiler's lock is held, so none may be a cancellation point. ---- */
 
 /* Returns the bytes written, and sets errno if they are too few. */
-static size_t write_all(const struct output *output, const void *bytes, size_t size,
-                        uint64_t offset) {
+static size_t write_all(struct output *output, const void *bytes, size_t size, uint64_t offset) {
     size_t done = 0;
-    while (done < size) {
+    while (done < size && trace_file_check(&output->file)) {
         long call = output->mode == OUTPUT_BLOCKS ? SYS_write : SYS_pwrite64;
-        long written =
-            syscall(call, output->file, (const char *)bytes + done, size - done, offset + done);
+        long written = syscall(call, output->file.descriptor, (const char *)bytes + done,
+                               size - done, offset + done);
         if (written > 0) {
             done += (size_t)written;
         } else if (written == 0 || errno != EINTR) {
@@ -43,7 +39,7 @@ static size_t write_all(const struct output *output, const void *bytes, size_t s
 }
 
 /* Returns an errno. A reader that has left must not end the job with SIGPIPE. */
-static int write_to_pipe(const struct output *output, size_t size) {
+static int write_to_pipe(struct output *output, size_t size) {
     sigset_t broken_pipe;
     sigset_t previous;
     sigemptyset(&broken_pipe);
@@ -82,24 +78,25 @@ static void unmap(struct output *output) {
 }
 
 void output_abandon(struct output *output) {
-    unmap(output);
-    if (output->file >= 0) {
-        syscall(SYS_close, output->file);
-        output->file = -1;
+    if (output->is_open) {
+        output->is_open = false;
+        unmap(output);
+        trace_file_abandon(&output->file);
     }
 }
 
 static void finish(struct output *output, int failure) {
-    if (output->file >= 0) {
+    if (output->is_open) {
+        output->is_open = false;
         output->failure = failure;
-        flock(output->file, LOCK_UN);
-        output_abandon(output);
+        unmap(output);
+        trace_file_close(&output->file);
     }
 }
 
 /* Makes bytes that have been put in the block outlive the process. */
 static void publish(struct output *output, size_t from, size_t size) {
-    if (output->mode == OUTPUT_RECORDS && output->file >= 0 &&
+    if (output->mode == OUTPUT_RECORDS && output->is_open &&
         write_all(output, output->block + from, size, output->block_offset + from) < size) {
         finish(output, errno);
     }
@@ -124,28 +121,30 @@ static void seal(struct output *output) {
 
 static void close_with(struct output *output, int failure) {
     seal(output);
-    if (output->mode == OUTPUT_BLOCKS && output->file >= 0) {
+    if (output->mode == OUTPUT_BLOCKS && output->is_open) {
         failure = write_to_pipe(output, output->used);
-    } else if (output->file >= 0) {
-        /* If this fails, the zeros that remain do no harm. */
-        (void)!ftruncate(output->file, (off_t)(output->block_offset + output->used));
+    } else if (output->is_open && trace_file_check(&output->file)) {
+        /* Without this, the zeros that remain do no harm. */
+        (void)!ftruncate(output->file.descriptor, (off_t)(output->block_offset + output->used));
     }
     finish(output, failure);
 }
 
 void output_close(struct output *output) {
-    if (output->file >= 0) {
+    if (output->is_open) {
         close_with(output, 0);
     }
 }
 
 /* Takes the disk space for the block at `offset` and maybe more. 0, with errno set, if refused. */
-static size_t reserve(const struct output *output, uint64_t offset) {
+static size_t reserve(struct output *output, uint64_t offset) {
     static unsigned char zeros[WINDOW_BYTES]; /* not const, which would put them in the binary */
     if (output->mode == OUTPUT_BLOCKS) {
         return BLOCK_BYTES;
     }
     if (output->window && offset < output->window_offset + output->window_size) {
+        /* The window needs no descriptor, but on overlayfs the lock is lost with it. */
+        (void)trace_file_check(&output->file);
         return BLOCK_BYTES;
     }
     errno = EFBIG;
@@ -157,8 +156,10 @@ static size_t reserve(const struct output *output, uint64_t offset) {
 static void enter_block(struct output *output, uint64_t offset, size_t reserved) {
     if (output->mode == OUTPUT_MAPPED && offset >= output->window_offset + output->window_size) {
         unmap(output);
-        void *window =
-            mmap(NULL, reserved, PROT_READ | PROT_WRITE, MAP_SHARED, output->file, (off_t)offset);
+        void *window = trace_file_check(&output->file)
+                           ? mmap(NULL, reserved, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                  output->file.descriptor, (off_t)offset)
+                           : MAP_FAILED;
         output->window = window == MAP_FAILED ? NULL : window;
         output->window_offset = offset;
         output->window_size = reserved;
@@ -185,7 +186,7 @@ static NOINLINE void next_block(struct output *output) {
     int failure = output->mode == OUTPUT_BLOCKS ? write_to_pipe(output, BLOCK_BYTES) : 0;
     if (failure) {
         finish(output, failure);
-    } else if (output->file >= 0) {
+    } else if (output->is_open) {
         enter_block(output, offset, reserved);
     }
 }
@@ -193,50 +194,52 @@ static NOINLINE void next_block(struct output *output) {
 void output_append(struct output *output, const struct record *record) {
     unsigned char bytes[MAX_RECORD_BYTES];
     size_t size = record_encode(record, bytes);
-    if (output->file >= 0 && output->used + size + STOP_BYTES > BLOCK_BYTES) {
+    if (output->is_open && output->used + size + STOP_BYTES > BLOCK_BYTES) {
         next_block(output);
     }
-    if (output->file >= 0) {
+    if (output->is_open) {
         put(output, bytes, size);
     }
 }
 
 /* ---- Opening ---- */
 
-/* Returns an errno. */
-static int open_file(struct output *output, const char *path) {
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
-        output->mode = OUTPUT_BLOCKS;
-        output->file = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
-        return output->file < 0 ? errno : 0;
+static const char *explain_refusal(int failure) {
+    switch (failure) {
+    case FILE_HAS_TRACE:
+        return "another profile is writing to it";
+    case FILE_HAS_OTHER_OUTPUT:
+        return "a log or a report is being written to it";
+    default:
+        return strerror(failure);
     }
-    output->file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (output->file < 0) {
-        return errno;
+}
+
+static enum output_mode mode_for(const struct trace_file *file) {
+    if (!file->is_regular) {
+        return OUTPUT_BLOCKS;
     }
-    /* Emptying a file that another process has mapped would kill that one. */
-    if (flock(output->file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        return EWOULDBLOCK;
-    }
-    output->mode = overwrites_in_place(output->file) ? OUTPUT_MAPPED : OUTPUT_RECORDS;
-    return ftruncate(output->file, 0) == 0 ? 0 : errno;
+    return overwrites_in_place(file->descriptor) ? OUTPUT_MAPPED : OUTPUT_RECORDS;
 }
 
 ta_error output_open(struct output *output, const char *path) {
     *output = (struct output){0};
     checksum_init(&output->checksum);
-    int failure = open_file(output, path);
-    size_t reserved = failure ? 0 : reserve(output, 0);
-    if (reserved == 0) {
-        output->failure = failure ? failure : errno;
-        output_abandon(output);
-        if (failure == 0 || failure == ENOSPC || failure == EDQUOT) {
-            return TA_OK;
-        }
+    int failure = trace_file_open(&output->file, path);
+    if (failure == ENOSPC || failure == EDQUOT) {
+        output->failure = failure;
+        return TA_OK;
+    }
+    if (failure) {
         return ta_set_error(TA_ERROR_IO, "cannot write the trace %.800s: %s", path,
-                            failure == EWOULDBLOCK ? "another profile is writing to it"
-                                                   : strerror(failure));
+                            explain_refusal(failure));
+    }
+    output->is_open = true;
+    output->mode = mode_for(&output->file);
+    size_t reserved = reserve(output, 0);
+    if (reserved == 0) {
+        finish(output, errno);
+        return TA_OK;
     }
     enter_block(output, 0, reserved);
     uint32_t version = htole32(TRACE_VERSION);

@@ -7,6 +7,7 @@
 #ifndef TRACKING_TRACE_OUTPUT_H
 #define TRACKING_TRACE_OUTPUT_H
 
+#include "tracking/trace/file.h"
 #include "tracking/trace/format.h"
 
 #include <tensalloc/error.h>
@@ -14,8 +15,9 @@
 enum output_mode { OUTPUT_MAPPED, OUTPUT_RECORDS, OUTPUT_BLOCKS };
 
 struct output {
-    int file;    /* -1 once closed */
-    int failure; /* the errno that closed it, or 0 */
+    struct trace_file file;
+    bool is_open;
+    int failure; /* the errno that closed it, or 0; EBADF if trace_file_check failed */
     enum output_mode mode;
 
     unsigned char *window; /* the mapped part of the file */

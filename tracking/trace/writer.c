@@ -39,7 +39,7 @@ static void define_texts(struct trace_writer *writer, enum record_type type,
 }
 
 void trace_write(struct trace_writer *writer, struct record record) {
-    if (writer->output.file < 0) {
+    if (!writer->output.is_open) {
         return;
     }
     const struct analysis *analysis = writer->analysis;
