@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -122,7 +123,44 @@ __attribute__((noreturn)) static void cannot_write(const char *path, int error) 
     die("cannot write %s: %s", path, strerror(error));
 }
 
+/* A trace's writer holds an exclusive lock. This one keeps a trace out until the file is closed. */
+static void lock_against_traces(int file, const char *path) {
+    if (flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        die("cannot write %s: a trace is being written to it", path);
+    }
+}
+
+/* To open a pipe for writing and close it again would end its reader's input, so this reads. */
+static void refuse_live_trace(const char *path) {
+    struct stat about;
+    bool can_be_trace =
+        stat(path, &about) == 0 && (S_ISREG(about.st_mode) || S_ISFIFO(about.st_mode));
+    int file = can_be_trace ? open(path, O_RDONLY | O_NONBLOCK) : -1;
+    if (file >= 0) {
+        lock_against_traces(file, path);
+        close(file);
+    }
+}
+
+/* The file is emptied only once it is known to be no trace, whose writer would die of that. */
+static FILE *open_report(const char *path) {
+    refuse_live_trace(path); /* NFS gives the lock below only to a descriptor that can read */
+    int file = open(path, O_WRONLY | O_CREAT, 0666);
+    if (file < 0) {
+        cannot_write(path, errno);
+    }
+    lock_against_traces(file, path);
+    struct stat about;
+    bool ready = fstat(file, &about) == 0 && (!S_ISREG(about.st_mode) || ftruncate(file, 0) == 0);
+    FILE *out = ready ? fdopen(file, "w") : NULL;
+    if (!out) {
+        cannot_write(path, errno);
+    }
+    return out;
+}
+
 void check_json_path(const char *path) {
+    refuse_live_trace(path);
     int file = open(path, O_WRONLY | O_CREAT | O_EXCL, 0666);
     struct stat about;
     if (file >= 0) {
@@ -136,10 +174,7 @@ void check_json_path(const char *path) {
 }
 
 void write_json(const char *path, const machine *host, const results *all) {
-    json writer = {.out = fopen(path, "w")};
-    if (!writer.out) {
-        cannot_write(path, errno);
-    }
+    json writer = {.out = open_report(path)};
     json_open(&writer, NULL, '{');
     json_number(&writer, "version", REPORT_VERSION);
     write_machine(&writer, host);

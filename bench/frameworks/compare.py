@@ -1,7 +1,6 @@
 """Compares allocators on PyTorch workloads: step time, page faults and peak RSS."""
 
 import argparse
-import json
 import statistics
 import sys
 import tempfile
@@ -9,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from subjects import Json, Subject, find_allocators, subject_for
+from tensalloc._command.outputs import json_text, save_text
+from tensalloc._command.report_file import ReportFile
 
 REPORT_VERSION = 1
 
@@ -136,13 +137,28 @@ def print_introduction(report: Json) -> None:
         print(printable(f"  {about['name']:16}{outcome}"))
 
 
+def report_file(path: str) -> ReportFile:
+    """The type of --json."""
+    try:
+        return ReportFile(path)
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot write {path!r}: {error.strerror}") from None
+
+
+def save_report(file: ReportFile | None, report: Json) -> None:
+    if file and not save_text(file, lambda: json_text(report)):
+        sys.exit(2)  # it has said why
+
+
 def make_parser(description: str | None, rounds: int = 3) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--filter", default="", metavar="TEXT", help="only workloads named so")
     parser.add_argument(
         "--rounds", type=int, default=rounds, metavar="N", help=f"default: {rounds}"
     )
-    parser.add_argument("--json", type=Path, metavar="OUT", help="also write the results as JSON")
+    parser.add_argument(
+        "--json", type=report_file, metavar="OUT", help="also write the results as JSON"
+    )
     return parser
 
 
@@ -165,8 +181,6 @@ def parse_arguments(parser: argparse.ArgumentParser, workloads: Json) -> argpars
         parser.error(f"--rounds must be at least 1, not {arguments.rounds}")
     if not any(arguments.filter in name for name in workloads):
         parser.error(f"--filter {arguments.filter!r} matches none of: {', '.join(workloads)}")
-    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
-        parser.error(f"--json {arguments.json}: not a file in an existing folder")
     return arguments
 
 
@@ -203,8 +217,7 @@ def main() -> int:
     arguments = parse_arguments(parser, WORKLOADS)
     with tempfile.TemporaryDirectory(prefix="tensalloc-") as folder:
         report = compare(arguments, Path(folder))
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    save_report(arguments.json, report)
     return exit_status(report)
 
 

@@ -1,6 +1,5 @@
 """Compares tensalloc with the default allocators of NumPy, TensorFlow and ONNX Runtime."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -62,8 +61,7 @@ def main() -> int:
             results = compare.results_of(cells, subjects)
             compare.print_results(workload, WORKLOADS[workload], results)
             report["cases"].append({"name": workload, "results": results})
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    compare.save_report(arguments.json, report)
     return compare.exit_status(report)
 
 

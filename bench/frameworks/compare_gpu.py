@@ -1,6 +1,5 @@
 """Compares GPU allocators on PyTorch and CuPy workloads: step time and reserved memory."""
 
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -74,8 +73,7 @@ def main() -> int:
             print_results(workload, results)
             cases.append({"name": workload, "results": results})
     report = {"version": compare.REPORT_VERSION, "machine": found["machine"], "cases": cases}
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report | {"allocators": [device]}, indent=2) + "\n")
+    compare.save_report(arguments.json, report | {"allocators": [device]})
     return compare.exit_status(report)
 
 

@@ -109,8 +109,7 @@ def main() -> int:
         parser.error(f"{THP_PEER} is a setting of the whole process, and cannot be switched")
     with tempfile.TemporaryDirectory(prefix="tensalloc-") as folder:
         report = compare_all(arguments, Path(folder))
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    compare.save_report(arguments.json, report)
     return compare.exit_status(report)
 
 

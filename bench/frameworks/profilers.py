@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from compare import show_progress
+from compare import report_file, save_report, show_progress
 from subjects import Json
 
 REPORT_VERSION = 1
@@ -87,7 +87,9 @@ def main() -> None:
     parser.add_argument(
         "--scale", type=float, default=1, metavar="X", help="run X times as long; default: 1"
     )
-    parser.add_argument("--json", type=Path, metavar="OUT", help="also write the results as JSON")
+    parser.add_argument(
+        "--json", type=report_file, metavar="OUT", help="also write the results as JSON"
+    )
     options = parser.parse_args()
     names = [name for name in (*WORKLOADS, MEMORY) if options.filter in name]
     if not names:
@@ -96,8 +98,6 @@ def main() -> None:
         )
     if not 0 < options.scale <= 1000:
         parser.error(f"--scale must be above 0 and at most 1000, not {options.scale}")
-    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
-        parser.error(f"--json {options.json}: not a file in an existing folder")
 
     print("A ratio is a step's time over that of an unprofiled step in the same round: the median,")
     print("then the quartiles. Starting and stopping a profiler, and its report, are not timed.")
@@ -107,9 +107,7 @@ def main() -> None:
         else compare_times(name, options.scale)
         for name in names
     }
-    if options.json:
-        report = {"version": REPORT_VERSION, "cases": cases}
-        options.json.write_text(json.dumps(report, indent=2) + "\n")
+    save_report(options.json, {"version": REPORT_VERSION, "cases": cases})
 
 
 if __name__ == "__main__":

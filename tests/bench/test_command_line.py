@@ -1,5 +1,6 @@
 """Options, names and the frame of the reports."""
 
+import fcntl
 import os
 import pty
 import re
@@ -99,6 +100,22 @@ def test_a_case_that_cannot_fit_is_skipped(program):
     )
     assert result.returncode == 0
     assert "skipped: needs 3.0 GiB of memory" in result.stdout
+
+
+def test_the_report_spares_a_trace_that_began_during_the_run(program, tmp_path):
+    # The first table comes after the first check. This name makes it too long for the pipe, so the
+    # program waits there.
+    name = "x" * 70_000
+    choice = ["--filter", "latency/64B", "--peer", f"{name}=absent", "--allocators", name]
+    arguments = [program, *choice, "--json", tmp_path / "out"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        os.read(run.stdout.fileno(), 1)
+        with open(tmp_path / "out", "w") as trace:
+            fcntl.flock(trace, fcntl.LOCK_EX)
+            print("events", end="", file=trace, flush=True)
+            assert b"a trace is being written to it" in run.communicate()[1]
+    assert run.returncode == 2
+    assert (tmp_path / "out").read_text() == "events"
 
 
 def test_progress_is_shown_on_a_terminal_only(bench, program):

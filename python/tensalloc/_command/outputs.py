@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensalloc import _html
@@ -25,7 +26,7 @@ def check_outputs(
         if path is None:
             continue
         for other, role in taken.items():
-            if not is_stream(path) and same_file(path, other):
+            if same_file(path, other) and not _can_share(path, other == paths.get("trace")):
                 parser.error(f"--{option}: {path!r} is {role}")
         # In `run --trace train.py config.py`, the name of the trace was forgotten.
         if path.endswith(".py") and os.path.isfile(path):
@@ -41,6 +42,11 @@ def check_outputs(
         except ModuleNotFoundError as error:
             parser.error(f"--html: {error}")
     return files
+
+
+def _can_share(path: str, with_trace: bool) -> bool:
+    """Reports can follow each other in a stream. Only a device can take one after a trace."""
+    return Path(path).is_char_device() if with_trace else is_stream(path)
 
 
 def same_file(first: str, second: str) -> bool:
