@@ -1,5 +1,6 @@
 """Options, names and the frame of the reports."""
 
+import fcntl
 import os
 import pty
 import re
@@ -25,6 +26,8 @@ QUICK = ("--filter", "latency/64B", "--allocators", "glibc")
         ("replay a.csv a.csv", "a.csv is named twice"),
         ("--rounds 0", "--rounds takes a whole number from 1 to 100, not '0'"),
         ("--rounds 2x", "not '2x'"),
+        ("--steps 0", "--steps takes a whole number from 1 to"),
+        ("--gpu --steps 5", "--steps is for the ageing cases"),
         ("--allocators glibc,hoard", "unknown allocator 'hoard'"),
         ("--peer lib.so", "--peer takes NAME=PATH"),
         ("--peer tensalloc=lib.so", "the name 'tensalloc' is taken"),
@@ -51,6 +54,15 @@ def test_the_traces_folder_comes_from_the_option_or_else_the_variable(bench, tra
     listed = bench("--list", "--traces", chosen, TENSALLOC_BENCH_TRACES=packaged).stdout
     assert "replay/second/calls" in listed
     assert "first/" not in listed
+
+
+def test_long_jobs_are_of_the_unet_or_else_of_random_shapes(bench, trace):
+    folder = trace(name="traces/first.csv").parent
+    assert "ageing/14GiB/random" in bench("--list", "--traces", folder).stdout
+    trace(name="traces/more/unet_train.csv")
+    listed = bench("--list", "--traces", folder).stdout
+    for name in "ageing/14GiB", "ageing/140GiB", "address-limit":
+        assert f"{name}/unet_train" in listed
 
 
 def test_files_of_one_name_are_told_apart(bench, trace):
@@ -90,6 +102,22 @@ def test_a_case_that_cannot_fit_is_skipped(program):
     assert "skipped: needs 3.0 GiB of memory" in result.stdout
 
 
+def test_the_report_spares_a_trace_that_began_during_the_run(program, tmp_path):
+    # The first table comes after the first check. This name makes it too long for the pipe, so the
+    # program waits there.
+    name = "x" * 70_000
+    choice = ["--filter", "latency/64B", "--peer", f"{name}=absent", "--allocators", name]
+    arguments = [program, *choice, "--json", tmp_path / "out"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        os.read(run.stdout.fileno(), 1)
+        with open(tmp_path / "out", "w") as trace:
+            fcntl.flock(trace, fcntl.LOCK_EX)
+            print("events", end="", file=trace, flush=True)
+            assert b"a trace is being written to it" in run.communicate()[1]
+    assert run.returncode == 2
+    assert (tmp_path / "out").read_text() == "events"
+
+
 def test_progress_is_shown_on_a_terminal_only(bench, program):
     assert bench(*QUICK, "--rounds", 1).stderr == ""
     screen, terminal = pty.openpty()
@@ -103,7 +131,7 @@ def test_progress_is_shown_on_a_terminal_only(bench, program):
 def test_the_manual_covers_every_option_case_and_field(bench, report, trace):
     words = re.findall(r"--[a-z]+", bench("--help").stdout)
     cases = bench("--list").stdout.partition("\n\n")[0].splitlines()[1:]
-    words += [re.sub(r"/\d.*|/(small|medium|large)(/.*)?$", "", c.split()[0]) for c in cases]
+    words += [re.sub(r"/\d.*|/(small|medium|large|random)(/.*)?$", "", c.split()[0]) for c in cases]
     found = report("replay", trace(), "--allocators", "glibc")
     del found["text"]
     result = found["cases"][0]["results"]["glibc"]
