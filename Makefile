@@ -258,7 +258,7 @@ test-c: $(addprefix $(BUILD)/tensalloc-,tests tests-faults tests-gpu tests-witho
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --durations 10
 
 test-python: all $(BUILD)/example-attention $(BUILD)/double/libcuda.so.1 site need-peers need-c++ \
-		need-browser need-valgrind
+		need-browser need-valgrind need-ucx
 	$(IN_SITE) $(BUILD)/env/test/bin/python $(PYTEST) tests --ignore tests/frameworks --ignore tests/packages
 
 ON_ALL_CORES = $(if $(filter -j%,$(MAKEFLAGS)),,-j"$$(nproc)")
@@ -375,7 +375,7 @@ TENSORFLOW_SHIM := python/tensalloc/_adapters/tensorflow_shim.cpp
 C_INCLUDES = $(call includes_of,torch numpy/_core tensorflow) -isystem $(ONNXRUNTIME_HEADERS)
 WITHOUT_HEADER = $(if $(wildcard $(ONNXRUNTIME_HEADERS)),,%/onnxruntime_c_api.c %/onnxruntime_layout.c)
 
-lint: env-lint env-frameworks need-criterion need-hwloc need-c++ $(JEMALLOC)/libjemalloc_pic.a \
+lint: env-lint env-frameworks need-ucx need-criterion need-hwloc need-c++ $(JEMALLOC)/libjemalloc_pic.a \
 		onnxruntime-headers
 	$(LINT)/clang-format --dry-run --Werror $(CODE)
 	$(LINT)/ruff format --check .

@@ -16,7 +16,8 @@
 #endif
 
 const char *const tensalloc_variables[TENSALLOC_VARIABLES] = {
-    "TENSALLOC_DECAY_SECONDS", "TENSALLOC_MAX_IDLE", "TENSALLOC_HUGE_PAGES"};
+    "TENSALLOC_DECAY_SECONDS", "TENSALLOC_MAX_IDLE", "TENSALLOC_HUGE_PAGES",
+    "TENSALLOC_PAGE_MOVES"};
 
 #ifdef TA_HWLOC
 static void describe_topology(machine *host) {

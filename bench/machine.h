@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-enum { CACHE_LEVELS = 3, TENSALLOC_VARIABLES = 3 };
+enum { CACHE_LEVELS = 3, TENSALLOC_VARIABLES = 4 };
 
 /* What is unknown is 0 or empty. */
 typedef struct {

@@ -40,6 +40,7 @@ for group; do
         need git command -v git
         ;;
     browser) need chromium command -v chromium ;;
+    ucx) need libucx-dev has_header ucs/memory/rcache.h ;;
     valgrind) need valgrind command -v valgrind ;;
     qemu)
         need qemu-system-x86 command -v qemu-system-x86_64

@@ -127,6 +127,12 @@ static struct span *warm(struct heap *heap, struct span *hole, struct range part
     return heap_convert(heap, hole, part, SPAN_WARM);
 }
 
+/* A program with a few small buffers should not pay for a huge page either. */
+static bool starts_on_small_pages(const struct heap *heap, size_t size) {
+    return (heap->regions.huge_pages == TA_HUGE_PAGES_DENSE && size >= TRIAL_SIZE) ||
+           (heap_held_bytes(heap) == 0 && size <= LARGEST_CLASS_SIZE);
+}
+
 /* The ranges of a warm hole that have just been warmed, in address order. */
 struct fresh {
     size_t count;
@@ -138,6 +144,7 @@ struct fresh {
 static struct span *warm_window(struct heap *heap, struct window window, size_t size,
                                 struct fresh *fresh, struct growth *growth) {
     size_t unit = heap_unit(heap);
+    bool on_trial = starts_on_small_pages(heap, size);
     struct span *cold[WINDOW_SPANS];
     fresh->count = 0;
     for (struct span *span = window.first; span != window.last->after; span = span->after) {
@@ -149,7 +156,7 @@ static struct span *warm_window(struct heap *heap, struct window window, size_t 
     for (size_t i = 0; hole && i < fresh->count; i++) {
         fresh->ranges[i] =
             overlap(cold[i], round_down(window.low, unit), round_up(window.low + size, unit));
-        hole = warm(heap, cold[i], fresh->ranges[i], size >= TRIAL_SIZE, growth);
+        hole = warm(heap, cold[i], fresh->ranges[i], on_trial, growth);
     }
     return hole;
 }

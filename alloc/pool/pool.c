@@ -9,8 +9,8 @@
 #include <string.h>
 
 enum { WAITS_FOR_CONTENTION = 32 };
-/* glibc unmaps every buffer of this size at its free, so programs count on its page attributes being
- * gone. */
+/* glibc unmaps every buffer of this size at its free, so programs count on its page attributes
+ * being gone. */
 #define LARGE_ENOUGH_TO_RESET (32 * MIB)
 
 static inline struct pool *as_pool(ta_allocator *self) { return (struct pool *)self; }
@@ -209,8 +209,8 @@ NOINLINE void pool_free_span_from(struct pool *pool, struct span *span, size_t k
     struct heap *heap = &pool->heap;
     struct range pages =
         aligned_part((struct range){span->start + keep, span->size - keep}, os_page_size());
-    bool needs_unmapping = pages.size > 0 && should_reset(pool, span) &&
-                           !os_reset_attributes(pages.start, pages.size);
+    bool needs_unmapping =
+        pages.size > 0 && should_reset(pool, span) && !os_reset_attributes(pages.start, pages.size);
     lock_acquire(&heap->lock);
     struct span *freed = NULL;
     if (keep == 0) {

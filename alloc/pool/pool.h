@@ -50,7 +50,7 @@ struct pool {
     bool claimed_for_fork;
 
     atomic_int profiled_wrappers; /* that have no other pool between them and this */
-    _Atomic double resets_until; /* the time that resets of page attributes have used up */
+    _Atomic double resets_until;  /* the time that resets of page attributes have used up */
     atomic_uint tag_owners;       /* a bit for each that is taken */
     struct marks marks;
     struct page_map map;

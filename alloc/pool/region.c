@@ -306,7 +306,7 @@ bool regions_remove(struct regions *regions, struct region *region) {
 /* ---- Warming and cooling ---- */
 
 void pages_warm(struct regions *regions, struct range range, bool on_trial) {
-    mark(regions, range, false, on_trial && regions->huge_pages == TA_HUGE_PAGES_DENSE);
+    mark(regions, range, false, on_trial && !only_small_pages(regions));
 }
 
 bool pages_cool(struct regions *regions, struct range range) {

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from typing import Literal, TypedDict, get_args
 
 from tensalloc import (
@@ -13,6 +14,8 @@ HugePages = Literal["on", "off", "dense"]
 
 _HUGE_PAGES: tuple[HugePages, ...] = get_args(HugePages)  # in the order of ta_huge_pages
 _NO_CAP = 2**64 - 1
+
+_huge_pages_were_chosen = False
 
 
 class Stats(TypedDict):
@@ -65,6 +68,7 @@ def configure(
     A bad value raises ValueError or TypeError, and one that comes too late or that the system
     refuses RuntimeError. Nothing changes then.
     """
+    global _huge_pages_were_chosen
     seconds, cap, mode = before = _native.get_options()
     options = (
         seconds if decay_seconds is None else _read_decay_seconds(decay_seconds),
@@ -83,7 +87,14 @@ def configure(
     except Exception:
         _native.set_options(*before)
         raise
+    _huge_pages_were_chosen |= huge_pages is not None
     return _options_in_force()
+
+
+def avoid_huge_pages() -> None:
+    """Turn huge pages off, unless the user has chosen a setting for tensalloc itself."""
+    if not _huge_pages_were_chosen and not os.environ.get("TENSALLOC_HUGE_PAGES"):
+        configure(huge_pages="off")
 
 
 def _options_in_force() -> Options:

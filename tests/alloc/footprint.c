@@ -5,7 +5,6 @@
 #include <math.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
 TestSuite(footprint, .disabled = SANITIZED);
@@ -39,6 +38,13 @@ Test(footprint, a_warm_step_takes_no_faults) { check_warm_steps(); }
 Test(footprint, nor_does_it_where_the_kernel_gives_no_huge_pages) {
     cr_assert_eq(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
     check_warm_steps();
+}
+
+Test(footprint, a_few_small_buffers_take_no_huge_page) {
+    size_t before = resident_bytes();
+    alloc_stamped(ta_host(), 24);
+    alloc_stamped(ta_host(), 50000);
+    assert_at_most(resident_bytes(), before + MIB);
 }
 
 Test(footprint, huge_pages_can_be_turned_off) {
@@ -139,6 +145,37 @@ Test(footprint, a_large_calloc_stays_untouched_even_when_reused) {
     }
 }
 
+Test(footprint, calloc_touches_no_fresh_page_at_any_size_above_one) {
+    for (size_t size = 5000; size < 40 * MIB; size = size * 5 + 3) {
+        ta_allocator *pool = ta_pool_new(ta_jemalloc(), NULL);
+        size_t before = resident_bytes();
+        for (size_t total = 0; total < 100 * MIB; total += size) {
+            CHECK(ta_calloc(pool, size, 1, 0));
+        }
+        /* What there is are the records: 64 bytes for each, and the map. */
+        assert_at_most(resident_bytes(), before + 3 * MIB);
+        ta_release(pool);
+    }
+}
+
+Test(footprint, nor_those_of_a_buffer_that_was_freed_untouched) {
+    configure(5, SIZE_MAX, TA_HUGE_PAGES_OFF);
+    char *first = ta_alloc(ta_host(), 12 * MIB, 0);
+    first[5 * MIB] = 1;
+    ta_free(ta_host(), first);
+    size_t before = resident_bytes();
+    cr_assert(ta_calloc(ta_host(), 12 * MIB, 1, 0) == first && first[5 * MIB] == 0);
+    assert_at_most(resident_bytes(), before + MIB);
+}
+
+Test(footprint, pages_that_were_never_touched_are_not_idle) {
+    char *buffer = ta_alloc(ta_host(), 500 * MIB, 0);
+    memset(buffer, 1, 20 * MIB);
+    ta_free(ta_host(), buffer);
+    assert_at_most(20 * MIB, stats_of(ta_host()).idle_bytes);
+    assert_at_most(stats_of(ta_host()).idle_bytes, 22 * MIB);
+}
+
 /* The chunk at a buffer's end may be mostly unused, and so stay on trial. */
 static bool trials_are_over(void *heap_pointer) {
     struct heap *heap = heap_pointer;
@@ -173,8 +210,7 @@ Test(footprint, the_idle_cap_holds_after_each_free) {
 }
 
 static void fill_address_space(void *allocator) {
-    size_t limit = proc_field("/proc/self/status", "VmSize") * KIB + 512 * MIB;
-    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
+    limit_address_space(512 * MIB);
     for (size_t size = 10 * MIB; size > KIB; size /= 100) {
         void **last = NULL;
         size_t total = 0;

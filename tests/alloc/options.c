@@ -31,7 +31,7 @@ Test(options, a_bad_variable_fails_each_request_by_name) {
         {"TENSALLOC_DECAY_SECONDS", "-1"}, {"TENSALLOC_DECAY_SECONDS", "0"},
         {"TENSALLOC_DECAY_SECONDS", "5m"}, {"TENSALLOC_DECAY_SECONDS", "nan"},
         {"TENSALLOC_MAX_IDLE", "lots"},    {"TENSALLOC_MAX_IDLE", "99999999T"},
-        {"TENSALLOC_HUGE_PAGES", "maybe"}};
+        {"TENSALLOC_HUGE_PAGES", "maybe"}, {"TENSALLOC_PAGE_MOVES", "few"}};
     for (size_t i = 0; i < COUNT(bad); i++) {
         setenv(bad[i][0], bad[i][1], 1);
         cr_assert_null(ta_alloc(ta_host(), 64, 0));

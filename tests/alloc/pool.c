@@ -142,6 +142,28 @@ Test(pool, regions_that_are_outgrown_and_cannot_be_discarded_go_back) {
     ta_release(upstream);
 }
 
+/* Fresh, reused, moved and released memory all meet here. */
+Test(pool, calloc_gives_zeros_whatever_the_memory_has_been_through) {
+    char *buffers[24] = {0};
+    uint64_t seed = 9;
+    for (size_t i = 0; i < rounds(1500, 100000); i++) {
+        char **buffer = &buffers[next_random(&seed) % COUNT(buffers)];
+        size_t size = random_size(&seed, i % 4 ? MIB : 24 * MIB);
+        if (i % 5 == 0) {
+            *buffer = ta_realloc(ta_host(), *buffer, size, 0);
+        } else {
+            ta_free(ta_host(), *buffer);
+            *buffer = ta_calloc(ta_host(), size, 1, i % 7 ? 0 : 8192);
+            CHECK(*buffer && **buffer == 0 && memcmp(*buffer, *buffer + 1, size - 1) == 0);
+        }
+        memset(*buffer, 0xff, i % 3 ? ta_allocated_size(ta_host(), *buffer) : size / 2);
+        if (i % 200 == 0) {
+            ta_trim(ta_host());
+        }
+    }
+    check_pool(ta_host());
+}
+
 struct crowd {
     pthread_barrier_t filled;
     pthread_barrier_t trimmed;

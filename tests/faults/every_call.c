@@ -122,6 +122,9 @@ static void run_program(void *shared) {
     drop(20);
     drop(22);
     resize(20, 3 * trial->large);
+    /* And a buffer that cannot grow where it is. */
+    resize(21, 2 * trial->large);
+    resize(23, trial->large / 2);
     ta_trim(top);
     for (size_t i = 0; i < BUFFERS; i++) {
         drop(i);
@@ -220,6 +223,10 @@ Test(faults, in_a_tracker_and_a_limit) {
 
 Test(faults, in_a_guard_under_a_limit) {
     fail_each_call(STACK(9000, jemalloc, guarded, limited), 30);
+}
+
+Test(faults, in_a_profiled_pool) {
+    fail_each_call(STACK(9 * MIB, jemalloc, pool, ta_profiled_new), 50);
 }
 
 Test(faults, in_numa_pools) {

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static _Thread_local struct {
     bool is_armed, lasting, has_struck, has_failed_a_move;
@@ -138,6 +139,10 @@ WRAP(int, munmap, void *start, size_t size) {
             bound_mappings[i] = NULL;
             outstanding--;
         }
+    }
+    /* os.c's probes of one page do not get the pretended size. */
+    if (size != (size_t)getpagesize()) {
+        check_range(start, size, machine.page);
     }
     return __real_munmap(start, size);
 }

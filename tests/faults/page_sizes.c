@@ -1,5 +1,6 @@
 /* The pool on other machines' page sizes, where the kernel would refuse or round a range that is
  * aligned only to ours. */
+#include "alloc/address_space.h"
 #include "alloc/os.h"
 #include "alloc/pool/pool.h"
 #include "tests/faults/inject.h"
@@ -22,20 +23,13 @@ static void keep(void *context, void *ptr, ta_stream stream) {
     (void)context, (void)ptr, (void)stream;
 }
 
-static void use_pool_with(size_t page, size_t huge_page) {
-    if (page < os_page_size()) {
-        cr_skip_test("this machine's pages are larger");
-    }
-    arena = (struct range){os_map(3 * GIB, 32 * MIB), 3 * GIB};
-    cr_assert(arena.start);
-    pretend_page_sizes(page, huge_page, arena);
-    ta_allocator_spec spec = {.struct_size = sizeof spec,
-                              .name = "arena",
-                              .discardable_pages = true,
-                              .allocate = take_from_arena,
-                              .deallocate = keep};
-    ta_allocator *base = ta_allocator_new(&spec, NULL);
+static void use_pool_over(ta_allocator *base, size_t page, size_t huge_page) {
     ta_allocator *pool = ta_pool_new(base, NULL);
+    size_t discards = watched_discards();
+    size_t moves = watched_moves();
+    /* This keeps the first region, which would go back as soon as it was free. */
+    ta_free(pool, ta_alloc(pool, 240 * MIB, 0));
+    cr_assert(ta_alloc(pool, MIB, 0));
     /* A hole that is too small for the next buffer, so that its pages are moved there. */
     void *hole = ta_alloc(pool, 200 * MIB, 0);
     cr_assert(ta_alloc(pool, 200 * MIB + 1, 0));
@@ -63,10 +57,33 @@ static void use_pool_with(size_t page, size_t huge_page) {
     }
     char *zeros = ta_calloc(pool, 70 * MIB + 1, 1, 0);
     cr_assert(zeros && zeros[0] == 0 && zeros[70 * MIB] == 0);
-    cr_assert(watched_discards() > 10);
-    cr_assert(watched_moves() > 0 || !((struct pool *)pool)->heap.regions.can_move);
+    cr_assert(watched_discards() > discards + 10);
+    cr_assert(watched_moves() > moves || !((struct pool *)pool)->heap.regions.can_move);
     ta_release(pool);
+}
+
+static void use_pool_with(size_t page, size_t huge_page) {
+    if (page < os_page_size()) {
+        cr_skip_test("this machine's pages are larger");
+    }
+    arena = (struct range){os_map(4 * GIB, 32 * MIB), 4 * GIB};
+    cr_assert(arena.start);
+    pretend_page_sizes(page, huge_page, arena);
+    ta_allocator_spec spec = {.struct_size = sizeof spec,
+                              .name = "arena",
+                              .discardable_pages = true,
+                              .allocate = take_from_arena,
+                              .deallocate = keep};
+    ta_allocator *base = ta_allocator_new(&spec, NULL);
+    use_pool_over(base, page, huge_page);
     ta_release(base);
+
+    /* Regions that are mapped on demand follow this range. */
+    char *chosen = address_space_choose(GIB, GIB);
+    if (chosen) {
+        pretend_page_sizes(page, huge_page, (struct range){chosen, 1024 * GIB});
+        use_pool_over(ta_jemalloc(), page, huge_page);
+    }
 }
 
 Test(page_sizes, arm64_with_16_kib_pages) { use_pool_with(16 * KIB, 32 * MIB); }

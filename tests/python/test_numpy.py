@@ -146,3 +146,32 @@ def test_arrays_are_charged_to_the_users_line(run):
         "script.py:17": 4_000_000,
     }
     assert report["peak_op"] == ["all", "script.py:17"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "first", "expected"),
+    [
+        ({}, "", "off"),
+        ({"NUMPY_MADVISE_HUGEPAGE": "1"}, "", "on"),
+        ({"TENSALLOC_HUGE_PAGES": "on"}, "", "on"),
+        ({}, "tensalloc.configure(huge_pages='dense')", "dense"),
+    ],
+)
+def test_numpys_switch_for_huge_pages_holds_unless_ours_is_set(python, variables, first, expected):
+    lines = "import tensalloc", first, "tensalloc.install('numpy')", "print(tensalloc.configure())"
+    result = python("-c", "\n".join(lines), **{"NUMPY_MADVISE_HUGEPAGE": "0", **variables})
+    assert f"'huge_pages': '{expected}'" in result.stdout
+
+
+def test_a_growing_array_is_never_there_twice(run):
+    output = run("""
+        tensalloc.install("numpy")
+        with tensalloc.profile() as profile:
+            table = np.zeros((300, 256), "f4")
+            for row in range(300, 10_000):
+                table.resize((row + 1, 256), refcheck=False)
+                table[row] = row
+        assert (table[300:, 7] == np.arange(300, 10_000)).all()
+        print(profile.to_dict()["devices"]["cpu"]["peak_bytes"] - table.nbytes)
+    """)
+    assert 0 <= int(output) < 1024

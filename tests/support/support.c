@@ -134,6 +134,11 @@ void refuse_system_call(unsigned number) {
           0);
 }
 
+void limit_address_space(size_t bytes) {
+    size_t limit = proc_field("/proc/self/status", "VmSize") * KIB + bytes;
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
+}
+
 ta_stats stats_of(ta_allocator *allocator) {
     ta_stats stats = {.struct_size = sizeof stats};
     CHECK(ta_get_stats(allocator, &stats) == TA_OK);

@@ -67,6 +67,9 @@ bool eventually(bool (*condition)(void *), void *argument);
 /* From now on the call fails in this thread and its children, as under a strict sandbox. */
 void refuse_system_call(unsigned number);
 
+/* Lets the process map only this much more. */
+void limit_address_space(size_t bytes);
+
 ta_stats stats_of(ta_allocator *allocator);
 /* The number after "`field`:" in a file such as /proc/self/status. */
 size_t proc_field(const char *path, const char *field);

@@ -199,7 +199,7 @@ static size_t pooled_behind(ta_allocator *upstream) {
 static size_t held_in(ta_allocator *upstream) {
     ta_stats stats = stats_of(upstream);
     return upstream == ta_jemalloc() ? stats.live_bytes + stats.idle_bytes
-                                      : heap_held_bytes(&((struct pool *)upstream)->heap);
+                                     : heap_held_bytes(&((struct pool *)upstream)->heap);
 }
 
 Test(labels, a_pool_counts_once_and_only_while_it_is_profiled) {
