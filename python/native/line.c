@@ -1,34 +1,57 @@
-/* The line of the user's code that a thread is running. It is all in C because a call into Python
- * from inside an allocation could run a signal handler, or be compiled by the framework. */
+/* The line of the user's code that a thread is running. Like stack.c, it is found without the GIL,
+ * a lock or malloc, so the settings here are written under the GIL and then never freed. */
 #include "stack.h"
+#include "text.h"
 
-#include <string.h>
+#include <stdatomic.h>
 
-static PyObject *owners; /* beginnings of file names, to whether those files are the user's */
+/* Says whether the files whose names begin with `prefix` are the user's. */
+struct mark {
+    struct mark *next;
+    PyObject *prefix;
+    atomic_bool is_users;
+};
 
-static const char NO_LINE[] = "";
+static _Atomic(struct mark *) marks;
+static _Atomic(PyObject *) script_folder;
+
+/* Counts the changes to the two above. It is part of every key, which retires the older answers. */
+static _Atomic uint64_t settings_version;
+
+/* ---- File names ---- */
 
 static bool has_part(PyObject *path, const char *part) {
-    PyObject *text = PyUnicode_FromString(part);
-    bool found = text && PyUnicode_Contains(path, text) == 1;
-    Py_XDECREF(text);
-    return found;
+    Py_ssize_t length = PyUnicode_GetLength(path);
+    for (Py_ssize_t start = 0; start < length; start++) {
+        Py_ssize_t matched = 0;
+        while (part[matched] && start + matched < length &&
+               PyUnicode_ReadChar(path, start + matched) == (Py_UCS4)part[matched]) {
+            matched++;
+        }
+        if (!part[matched]) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool starts_with(PyObject *path, PyObject *prefix) {
-    return PyUnicode_Tailmatch(path, prefix, 0, PY_SSIZE_T_MAX, -1) == 1;
+    Py_ssize_t length = PyUnicode_GetLength(prefix);
+    bool same = length <= PyUnicode_GetLength(path);
+    for (Py_ssize_t at = 0; same && at < length; at++) {
+        same = PyUnicode_ReadChar(path, at) == PyUnicode_ReadChar(prefix, at);
+    }
+    return same;
 }
 
 /* The longest prefix decides. */
 static bool is_users(PyObject *path) {
     bool users = !has_part(path, "/site-packages/") && !has_part(path, "/dist-packages/");
     Py_ssize_t longest = 0;
-    PyObject *prefix;
-    PyObject *owner;
-    for (Py_ssize_t at = 0; owners && PyDict_Next(owners, &at, &prefix, &owner);) {
-        if (PyUnicode_GetLength(prefix) > longest && starts_with(path, prefix)) {
-            longest = PyUnicode_GetLength(prefix);
-            users = owner == Py_True;
+    for (const struct mark *mark = marks; mark; mark = mark->next) {
+        if (PyUnicode_GetLength(mark->prefix) > longest && starts_with(path, mark->prefix)) {
+            longest = PyUnicode_GetLength(mark->prefix);
+            users = mark->is_users;
         }
     }
     return users;
@@ -36,66 +59,102 @@ static bool is_users(PyObject *path) {
 
 /* Where the name to show begins: after the script's folder, or else after the file's own. */
 static Py_ssize_t start_of_name(PyObject *path) {
-    PyObject *folders = PySys_GetObject("path");
-    if (folders && PyList_Check(folders) && PyList_Size(folders) > 0) {
-        PyObject *home = PyList_GetItem(folders, 0);
-        Py_ssize_t length = PyUnicode_Check(home) ? PyUnicode_GetLength(home) : 0;
-        if (length > 0 && length < PyUnicode_GetLength(path) && starts_with(path, home) &&
-            PyUnicode_ReadChar(path, length) == '/') {
-            return length + 1;
-        }
+    PyObject *folder = script_folder;
+    Py_ssize_t length = folder ? PyUnicode_GetLength(folder) : 0;
+    Py_ssize_t start = PyUnicode_GetLength(path);
+    if (length > 0 && length < start && starts_with(path, folder) &&
+        PyUnicode_ReadChar(path, length) == '/') {
+        return length + 1;
     }
-    return PyUnicode_FindChar(path, '/', 0, PY_SSIZE_T_MAX, -1) + 1;
+    while (start > 0 && PyUnicode_ReadChar(path, start - 1) != '/') {
+        start--;
+    }
+    return start;
 }
 
-/* NO_LINE if the frame is not the user's, and NULL on failure. */
-static const char *line_of(PyObject *frame, PyObject *code) {
-    PyObject *path = PyObject_GetAttrString(code, "co_filename");
-    const char *line = path ? NO_LINE : NULL;
-    if (path && is_users(path)) {
-        PyObject *name = PyUnicode_Substring(path, start_of_name(path), PY_SSIZE_T_MAX);
-        int number = PyFrame_GetLineNumber((PyFrameObject *)frame);
-        line = name ? lasting_text(PyUnicode_FromFormat("%U:%d", name, number)) : NULL;
-        Py_XDECREF(name);
-    }
-    Py_XDECREF(path);
-    return line;
+/* ---- Remembered answers ---- */
+
+enum { SLOT_BITS = 15 };
+
+/* `check` is the key mixed with the text, so a reader that meets half a write sees a miss. */
+static struct slot {
+    _Atomic uint64_t check;
+    _Atomic(const char *) text;
+} slots[1 << SLOT_BITS];
+
+static struct slot *slot_of(uint64_t key) { return &slots[key >> (64 - SLOT_BITS)]; }
+
+/* NULL if the answer was never worked out, or has been displaced. */
+static const char *recall(uint64_t key) {
+    const struct slot *slot = slot_of(key);
+    const char *text = slot->text;
+    return slot->check == mix(key, (uintptr_t)text) ? text : NULL;
 }
 
-static PyObject *forget_code(PyObject *address, PyObject *Py_UNUSED(reference)) {
-    unwatch(address);
-    forget_all();
-    Py_RETURN_NONE;
+static const char *remember(uint64_t key, const char *text) {
+    slot_of(key)->text = text;
+    slot_of(key)->check = mix(key, (uintptr_t)text);
+    return text;
 }
 
-static const char *find_line(PyObject *frame) {
-    static PyMethodDef on_death = {"forget_code", forget_code, METH_O, NULL};
-    const char *line = NO_LINE;
-    for (Py_XINCREF(frame); frame && line == NO_LINE; frame = step_to_caller(frame)) {
-        PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
-        line = watch(code, &on_death) ? line_of(frame, code) : NULL;
-        Py_DECREF(code);
-    }
-    Py_XDECREF(frame);
-    remember(stack_key(), line);
-    return line;
+/* ---- Lines ---- */
+
+static bool runs_users_code(const struct frame *frame, uint64_t key) {
+    const char *answer = recall(key);
+    answer = answer ? answer : remember(key, is_users(file_of(frame)) ? "yes" : "no");
+    return answer[0] == 'y';
+}
+
+static const char *describe(const struct frame *frame) {
+    struct text text = {0};
+    append_str(&text, file_of(frame), start_of_name(file_of(frame)));
+    append_bytes(&text, ":", 1);
+    append_number(&text, line_of(frame));
+    return lasting_text(&text);
 }
 
 const char *user_line(void) {
-    if (!thread_has_python()) {
-        return NULL;
+    uint64_t version = settings_version;
+    for (const struct frame *frame = innermost_frame(); frame; frame = caller_of(frame)) {
+        uint64_t key = mix(version, file_key(frame));
+        if (runs_users_code(frame, key)) {
+            key = mix(key, line_key(frame));
+            const char *line = recall(key);
+            return line ? line : remember(key, describe(frame));
+        }
     }
-    const char *line = recall(stack_key());
-    line = line ? line : with_frames(find_line);
-    return line == NO_LINE ? NULL : line;
+    return NULL;
+}
+
+/* ---- With the GIL ---- */
+
+static void note_folder(void) {
+    PyObject *folders = PySys_GetObject("path");
+    bool has_one = folders && PyList_Check(folders) && PyList_Size(folders) > 0;
+    PyObject *folder = has_one ? PyList_GetItem(folders, 0) : NULL;
+    if (folder && PyUnicode_Check(folder) && PyUnicode_GetLength(folder) >= 0 &&
+        (!script_folder || PyUnicode_Compare(folder, script_folder) != 0)) {
+        script_folder = Py_NewRef(folder);
+        settings_version++;
+    }
+}
+
+static PyObject *note_script_folder(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    note_folder();
+    Py_RETURN_NONE;
 }
 
 static PyObject *get_user_line(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    note_folder();
     return Py_BuildValue("z", user_line());
 }
 
 static PyObject *user_line_address(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     return PyLong_FromVoidPtr((void *)user_line);
+}
+
+static PyObject *can_read_frames(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    return PyBool_FromLong(innermost_frame() != NULL);
 }
 
 static PyObject *mark_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -104,17 +163,29 @@ static PyObject *mark_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "Up", &prefix, &users)) {
         return NULL;
     }
-    owners = owners ? owners : PyDict_New();
-    if (!owners || PyDict_SetItem(owners, prefix, users ? Py_True : Py_False) < 0) {
-        return NULL;
+    struct mark *mark = marks;
+    while (mark && PyUnicode_Compare(mark->prefix, prefix) != 0) {
+        mark = mark->next;
     }
-    forget_all();
+    if (mark) {
+        mark->is_users = users;
+    } else {
+        mark = malloc(sizeof *mark);
+        if (!mark) {
+            return PyErr_NoMemory();
+        }
+        *mark = (struct mark){marks, Py_NewRef(prefix), users};
+        marks = mark;
+    }
+    settings_version++;
     Py_RETURN_NONE;
 }
 
 PyMethodDef line_functions[] = {
     {"user_line", get_user_line, METH_NOARGS, NULL},
     {"user_line_address", user_line_address, METH_NOARGS, NULL},
+    {"can_read_frames", can_read_frames, METH_NOARGS, NULL},
+    {"note_script_folder", note_script_folder, METH_NOARGS, NULL},
     {"mark_files", mark_files, METH_VARARGS, NULL},
     {0},
 };

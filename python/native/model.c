@@ -1,137 +1,213 @@
 /* The torch.nn.Module that a thread is running, found on its stack. Forward hooks would tell too,
- * but they slow every call of a module, and torch.compile traces them. */
+ * but they slow every call of a module, and torch.compile traces them.
+ *
+ * Paths come from the modules' dicts, which only a thread with the GIL may read. So a module is
+ * named as it is called, and an allocation only looks the name up by the module's address. */
+#include "call_hook.h"
 #include "stack.h"
+#include "text.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
-enum { DEEPEST_MODULE = 256 };
+enum { DEEPEST_MODULE = 256, BUCKET_BITS = 13 };
 
 static _Atomic(PyObject *) module_call; /* the code of Module.__call__; never released */
-static PyObject *paths;                 /* the addresses of modules, to str */
 
-static PyObject *forget_module(PyObject *address, PyObject *Py_UNUSED(reference)) {
-    if (PyDict_DelItem(paths, address) < 0) {
-        PyErr_Clear();
+/* ---- The table of paths ----
+ * It is written under the GIL and read without. An entry is never freed, and passes to another
+ * module only when its own has died, which a module that a reader is running cannot have done. */
+
+struct entry {
+    struct entry *next;
+    _Atomic(PyObject *) module; /* NULL while the entry is free */
+    _Atomic(const char *) path; /* NULL until the module is named */
+    PyObject *weak_reference;
+    uint64_t last_walk;
+};
+
+static _Atomic(struct entry *) buckets[1 << BUCKET_BITS];
+
+static _Atomic(struct entry *) *bucket_of(const PyObject *module) {
+    return &buckets[mix(0, (uintptr_t)module) >> (64 - BUCKET_BITS)];
+}
+
+static struct entry *find_entry(struct entry *entry, const PyObject *module) {
+    while (entry && entry->module != module) {
+        entry = entry->next;
     }
-    remember(unwatch(address), NULL);
+    return entry;
+}
+
+static const char *path_of(const PyObject *module) {
+    const struct entry *entry = find_entry(*bucket_of(module), module);
+    return entry ? entry->path : NULL;
+}
+
+static PyObject *free_entry(PyObject *address, PyObject *Py_UNUSED(reference)) {
+    struct entry *entry = PyLong_AsVoidPtr(address);
+    entry->path = NULL;
+    entry->module = NULL;
+    Py_CLEAR(entry->weak_reference);
     Py_RETURN_NONE;
 }
 
-/* Borrowed. NULL if the module has none yet. */
-static PyObject *path_of(PyObject *module) {
-    PyObject *address = PyLong_FromVoidPtr(module);
-    PyObject *path = address ? PyDict_GetItem(paths, address) : NULL;
+/* Makes one if need be. NULL on failure, which may leave an exception set. */
+static struct entry *entry_for(PyObject *module) {
+    static PyMethodDef on_death = {"free_entry", free_entry, METH_O, NULL};
+    _Atomic(struct entry *) *bucket = bucket_of(module);
+    struct entry *entry = find_entry(*bucket, module);
+    if (entry) {
+        return entry;
+    }
+    entry = find_entry(*bucket, NULL);
+    if (!entry) {
+        entry = calloc(1, sizeof *entry);
+        if (!entry) {
+            return NULL;
+        }
+        entry->next = *bucket;
+        *bucket = entry;
+    }
+    PyObject *address = PyLong_FromVoidPtr(entry);
+    PyObject *callback = address ? PyCFunction_New(&on_death, address) : NULL;
+    entry->weak_reference = callback ? PyWeakref_NewRef(module, callback) : NULL;
+    entry->module = entry->weak_reference ? module : NULL;
+    Py_XDECREF(callback);
     Py_XDECREF(address);
-    return path;
+    return entry->module ? entry : NULL;
 }
 
-/* Gives `module` this path, and the modules in it theirs. One that has a path keeps it. */
-static void name_tree(PyObject *module, PyObject *path, PyObject *visited, int depth) {
-    static PyMethodDef on_death = {"forget_module", forget_module, METH_O, NULL};
-    PyObject *address = PyLong_FromVoidPtr(module);
-    bool named = address && PySet_Contains(visited, address) == 0 &&
-                 PySet_Add(visited, address) == 0 && watch(module, &on_death) &&
-                 (path_of(module) || PyDict_SetItem(paths, address, path) == 0);
-    Py_XDECREF(address);
-
-    PyObject *fields =
-        named && depth < DEEPEST_MODULE ? PyObject_GenericGetDict(module, NULL) : NULL;
-    PyObject *children = fields ? PyDict_GetItemString(fields, "_modules") : NULL;
-    PyObject *name;
-    PyObject *child;
-    for (Py_ssize_t at = 0; children && PyDict_Next(children, &at, &name, &child);) {
-        if (child != Py_None && PyUnicode_Check(name)) {
-            PyObject *child_path = PyUnicode_FromFormat("%U.%U", path_of(module), name);
-            if (child_path) {
-                name_tree(child, child_path, visited, depth + 1);
-                Py_DECREF(child_path);
-            }
+static void forget_paths(void) {
+    for (size_t i = 0; i < sizeof buckets / sizeof *buckets; i++) {
+        for (struct entry *entry = buckets[i]; entry; entry = entry->next) {
+            entry->path = NULL;
         }
     }
-    Py_XDECREF(fields);
-    PyErr_Clear();
 }
 
-/* Names a module that no other holds after its class, and `caller` too if it has one. */
-static void name_root(PyObject *module, PyObject *caller) {
-    PyObject *path = PyObject_GetAttrString((PyObject *)Py_TYPE(module), "__name__");
-    if (path && caller) {
-        PyObject *class_name = path;
-        path = PyUnicode_FromFormat("%U.%S", path_of(caller), class_name);
-        Py_DECREF(class_name);
-    }
-    PyObject *visited = path ? PySet_New(NULL) : NULL;
-    if (visited) {
-        name_tree(module, path, visited, 0);
-    }
-    Py_XDECREF(visited);
-    Py_XDECREF(path);
-}
+/* ---- Inside an allocation ---- */
 
-/* The modules being called, outermost first. */
-static PyObject *running_modules(PyObject *frame) {
-    PyObject *modules = PyList_New(0);
-    for (Py_XINCREF(frame); frame && modules; frame = step_to_caller(frame)) {
-        PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
-        if (code == module_call) {
-            PyObject *locals = PyObject_GetAttrString(frame, "f_locals");
-            PyObject *module = locals ? PyMapping_GetItemString(locals, "self") : NULL;
-            if (!module || PyList_Insert(modules, 0, module) < 0) {
-                PyErr_Clear();
-            }
-            Py_XDECREF(module);
-            Py_XDECREF(locals);
-        }
-        Py_DECREF(code);
+/* The first call of a module from `frame` outwards, or NULL. */
+static const struct frame *next_module_call(const struct frame *frame) {
+    const PyObject *code = module_call;
+    while (frame && code_of(frame) != code) {
+        frame = caller_of(frame);
     }
-    Py_XDECREF(frame);
-    return modules;
-}
-
-static const char *find_module(PyObject *frame) {
-    PyObject *modules = running_modules(frame);
-    PyObject *innermost = NULL;
-    for (Py_ssize_t i = 0; modules && i < PyList_Size(modules); i++) {
-        PyObject *module = PyList_GetItem(modules, i);
-        if (innermost && !path_of(module)) {
-            name_root(innermost, NULL); /* it may have gained the module since it was named */
-        }
-        if (!path_of(module)) {
-            name_root(module, innermost);
-        }
-        innermost = path_of(module) ? module : innermost;
-    }
-    const char *path = innermost ? lasting_text(Py_NewRef(path_of(innermost))) : NULL;
-    remember((uintptr_t)innermost, path);
-    Py_XDECREF(modules);
-    return path;
+    return frame;
 }
 
 /* "ResNet.layer1.0.conv1", or NULL outside all modules. Otherwise like user_line. */
 static const char *module_path(void) {
-    uint64_t key = thread_has_python() ? first_argument_key(module_call) : NO_SUCH_CALL;
-    if (key == NO_SUCH_CALL) {
-        return NULL;
-    }
-    const char *path = recall(key);
-    return path ? path : with_frames(find_module);
+    const struct frame *call = next_module_call(innermost_frame());
+    return call ? path_of(first_argument_of(call)) : NULL;
 }
 
-static PyObject *module_path_address(PyObject *Py_UNUSED(module), PyObject *code) {
-    PyObject *fresh = PyDict_New();
-    if (!fresh) {
+/* ---- Naming, with the GIL ---- */
+
+static uint64_t walk; /* counts the walks over a tree, each of which visits a module once */
+
+static const char *join(const char *parent, PyObject *name) {
+    struct text text = {0};
+    if (parent) {
+        append_bytes(&text, parent, strlen(parent));
+        append_bytes(&text, ".", 1);
+    }
+    append_str(&text, name, 0);
+    return lasting_text(&text);
+}
+
+/* Calls `module` "parent.name", and names the modules in it. One that has a path keeps it. */
+static void name_tree(PyObject *module, const char *parent, PyObject *name, int depth) {
+    struct entry *entry = PyUnicode_Check(name) ? entry_for(module) : NULL;
+    if (entry && entry->last_walk != walk) {
+        entry->last_walk = walk;
+        entry->path = entry->path ? entry->path : join(parent, name);
+
+        PyObject *fields = depth < DEEPEST_MODULE ? PyObject_GenericGetDict(module, NULL) : NULL;
+        PyObject *children = fields ? PyDict_GetItemString(fields, "_modules") : NULL;
+        PyObject *child_name;
+        PyObject *child;
+        for (Py_ssize_t at = 0; children && PyDict_Next(children, &at, &child_name, &child);) {
+            if (child != Py_None) {
+                name_tree(child, entry->path, child_name, depth + 1);
+            }
+        }
+        Py_XDECREF(fields);
+    }
+    PyErr_Clear();
+}
+
+/* Names a module that no other holds after its class, below the path `parent` if there is one. */
+static void name_root(PyObject *module, const char *parent) {
+    PyObject *name = PyObject_GetAttrString((PyObject *)Py_TYPE(module), "__name__");
+    if (name) {
+        walk++;
+        name_tree(module, parent, name, 0);
+        Py_DECREF(name);
+    }
+    PyErr_Clear();
+}
+
+/* Names `module`, which was called from `frame`, and before it any module around it that has no
+ * name: one whose call began before the profile did, or went around the hook. */
+static void name_called(PyObject *module, const struct frame *frame, int depth) {
+    if (!module || path_of(module)) {
+        return;
+    }
+    const struct frame *call = depth < DEEPEST_MODULE ? next_module_call(frame) : NULL;
+    PyObject *caller = call ? first_argument_of(call) : NULL;
+    if (caller) {
+        name_called(caller, caller_of(call), depth + 1);
+    }
+    if (caller && !path_of(module)) {
+        name_root(caller, NULL); /* it may have gained the module since it was named */
+    }
+    if (!path_of(module)) {
+        name_root(module, caller ? path_of(caller) : NULL);
+    }
+}
+
+/* The collector is off because a finaliser could change the dicts that are being walked. */
+static void name_with_callers(PyObject *module, const struct frame *frame) {
+    int was_collecting = PyGC_Disable();
+    name_called(module, frame, 0);
+    if (was_collecting) {
+        PyGC_Enable();
+    }
+}
+
+static void before_call(PyObject *module) {
+    if (!path_of(module)) {
+        name_with_callers(module, innermost_frame());
+    }
+}
+
+static PyObject *watch_modules(PyObject *Py_UNUSED(module), PyObject *function) {
+    if (function == Py_None) {
+        unhook_calls();
+        Py_RETURN_NONE;
+    }
+    PyObject *code = PyObject_GetAttrString(function, "__code__");
+    if (!code) {
         return NULL;
     }
-    Py_XDECREF(paths);
-    paths = fresh;
-    forget_all();
-    if (module_call != code) {
-        module_call = Py_NewRef(code);
+    if (module_call == code) {
+        Py_DECREF(code);
+    }
+    module_call = code;
+    forget_paths();
+    if (!innermost_frame() || !hook_calls(function, before_call)) {
+        Py_RETURN_NONE;
+    }
+    const struct frame *call = next_module_call(innermost_frame());
+    if (call) {
+        name_with_callers(first_argument_of(call), caller_of(call));
     }
     return PyLong_FromVoidPtr((void *)module_path);
 }
 
 PyMethodDef model_functions[] = {
-    {"module_path_address", module_path_address, METH_O, NULL},
+    {"watch_modules", watch_modules, METH_O, NULL},
     {0},
 };

@@ -39,7 +39,9 @@ static int add_type(PyObject *module, PyType_Spec *spec) {
 }
 
 static int fill_module(PyObject *module) {
-    find_frame_layout();
+    if (find_frame_layout() < 0) {
+        return -1;
+    }
     if (add_type(module, &profile_spec) < 0 || add_type(module, &scope_spec) < 0 ||
         add_type(module, &device_buffer_spec) < 0 || add_type(module, &buffer_spec) < 0 ||
         PyModule_AddFunctions(module, layers_functions) < 0 ||

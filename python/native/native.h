@@ -52,11 +52,12 @@ ta_allocator *logged_if_asked(ta_allocator *base);
 
 /* "file.py:12": where this thread is in the user's code, which is its innermost frame outside
  * installed packages and the standard library; or NULL. The text lives as long as the process.
- * Call it with or without the GIL, which it takes the first time that it meets a place. */
+ * It needs no GIL, takes no lock, runs no Python and never calls malloc, so malloc may call it. */
 const char *user_line(void);
 
-/* Lets stack.c read this interpreter's frames, if it knows their layout. */
-void find_frame_layout(void);
+/* Lets stack.c read this interpreter's frames, if their layout passes a check against the public
+ * API. A layout that fails is no error. Returns -1 if an exception such as Ctrl-C interrupts it. */
+int find_frame_layout(void);
 
 extern PyMethodDef guard_functions[];
 extern PyMethodDef layers_functions[];

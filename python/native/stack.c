@@ -1,185 +1,255 @@
 #include "stack.h"
 
-#include <stdatomic.h>
+#include "line_table.h"
+
 #include <string.h>
 
-/* ---- The interpreter's own frames ----
- *
- * Only a thread itself changes its chain of frames, so it can read the chain without the GIL.
- * Nothing is followed but the links, and what is read serves only as a key. */
+/* ---- Layouts ---- */
 
-/* Byte offsets, on 64-bit platforms. A release series never changes them. */
+enum { ABSENT = -1 };
+
+/* Byte offsets, on 64-bit platforms. The package is one binary for every Python, so the compiler
+ * cannot check them against CPython's headers; find_frame_layout checks them at import instead. */
 struct layout {
-    const char *series;
-    int in_thread;  /* PyThreadState: frame, cframe or current_frame */
-    int in_c_frame; /* _PyCFrame: current_frame; -1 in a series that has none */
-    int caller, code, position, first_local;
+    long version; /* the first that has it, as the top half of sys.hexversion */
+    struct {
+        int in_thread;  /* PyThreadState: frame, cframe or current_frame */
+        int in_c_frame; /* _PyCFrame: current_frame */
+        int in_object;  /* PyFrameObject: f_frame. In 3.10 the object is the frame. */
+    } innermost;
+    struct {
+        int caller, code, position, first_local;
+    } frame;
+    struct {
+        int file, line_table, first_line;
+        int prologue;     /* _co_firsttraceable: how many instructions set the frame up */
+        int instructions; /* co_code_adaptive. In 3.10 a position is an index, not an address. */
+    } code;
 };
 
 static const struct layout layouts[] = {
-    {"3.10.", 24, -1, 24, 32, 96, 352}, {"3.11.", 56, 8, 48, 32, 56, 72},
-    {"3.12.", 56, 0, 8, 0, 56, 72},     {"3.13.", 72, -1, 8, 0, 56, 72},
-    {"3.14.", 72, -1, 8, 0, 56, 80},    {"3.15.", 72, -1, 8, 0, 56, 80},
+    {0x030a, {24, ABSENT, ABSENT}, {24, 32, 96, 352}, {104, 120, 40, ABSENT, ABSENT}},
+    {0x030b, {56, 8, 24}, {48, 32, 56, 72}, {112, 136, 72, 168, 184}},
+    {0x030c, {56, 0, 24}, {8, 0, 56, 72}, {112, 136, 68, 176, 192}},
+    {0x030d, {72, ABSENT, 24}, {8, 0, 56, 72}, {112, 136, 68, 184, 200}},
+    {0x030e, {72, ABSENT, 24}, {8, 0, 56, 80}, {112, 136, 68, 192, 208}},
 };
 
-static const struct layout *layout;
+/* These are set at import, before any adapter can ask for a frame. */
+static struct layout layout;
+static bool is_checked;
+static const PyTypeObject *code_type;
+/* Each computes its hash once and stores it in the object, where any other thread would store the
+ * same value. PyObject_Hash will not do, because it runs the __hash__ of a subclass. */
+static hashfunc hash_str, hash_bytes;
 
-void find_frame_layout(void) {
-    /* Debug builds have other fields, and only they have this function. */
-    if (PySys_GetObject("gettotalrefcount") || sizeof(void *) != 8) {
-        return;
+static void *pointer_at(const void *base, int offset) {
+    void *pointer;
+    memcpy((void *)&pointer, (const char *)base + offset, sizeof pointer);
+    return pointer;
+}
+
+static int int_at(const void *base, int offset) {
+    int number;
+    memcpy(&number, (const char *)base + offset, sizeof number);
+    return number;
+}
+
+/* From 3.14 on, the lowest bits of a reference in a frame say how it is counted. */
+static PyObject *object_at(const struct frame *frame, int offset) {
+    return (PyObject *)((uintptr_t)pointer_at(frame, offset) & ~(uintptr_t)3);
+}
+
+/* ---- Reading ---- */
+
+const PyObject *code_of(const struct frame *frame) { return object_at(frame, layout.frame.code); }
+
+PyObject *first_argument_of(const struct frame *frame) {
+    return object_at(frame, layout.frame.first_local);
+}
+
+PyObject *file_of(const struct frame *frame) {
+    return pointer_at(code_of(frame), layout.code.file);
+}
+
+/* Of the running instruction, in units of two bytes. It is -1 before the first. */
+static ptrdiff_t index_of(const struct frame *frame) {
+    if (layout.code.instructions == ABSENT) {
+        return int_at(frame, layout.frame.position);
     }
-    for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
-        if (strncmp(Py_GetVersion(), layouts[i].series, strlen(layouts[i].series)) == 0) {
-            layout = &layouts[i];
-        }
+    const char *first = (const char *)code_of(frame) + layout.code.instructions;
+    return ((const char *)pointer_at(frame, layout.frame.position) - first) / 2;
+}
+
+static int prologue_of(const PyObject *code) {
+    return layout.code.prologue == ABSENT ? 0 : int_at(code, layout.code.prologue);
+}
+
+/* The interpreter's own frames have None for code, or code that is all prologue. Python 3.11.0
+ * leaves a frame in the chain while it frees the frame's code. */
+static bool is_running(const struct frame *frame) {
+    const PyObject *code = code_of(frame);
+    return code && code->ob_type == code_type && code->ob_refcnt != 0 &&
+           index_of(frame) >= prologue_of(code);
+}
+
+static const struct frame *first_running(const struct frame *frame) {
+    while (frame && !is_running(frame)) {
+        frame = pointer_at(frame, layout.frame.caller);
+    }
+    return frame;
+}
+
+const struct frame *innermost_frame(void) {
+    const void *thread = is_checked && Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+    const void *link = thread ? pointer_at(thread, layout.innermost.in_thread) : NULL;
+    if (link && layout.innermost.in_c_frame != ABSENT) {
+        link = pointer_at(link, layout.innermost.in_c_frame);
+    }
+    return first_running(link);
+}
+
+const struct frame *caller_of(const struct frame *frame) {
+    return first_running(pointer_at(frame, layout.frame.caller));
+}
+
+static int line_at(const PyObject *code, size_t index) {
+    PyObject *table = pointer_at(code, layout.code.line_table);
+    const uint8_t *bytes = (const uint8_t *)PyBytes_AsString(table);
+    size_t size = (size_t)PyBytes_Size(table);
+    int offset = layout.version == 0x030a ? line_offset_in_3_10(bytes, size, index)
+                                          : line_offset_since_3_11(bytes, size, index);
+    return (int)((int64_t)int_at(code, layout.code.first_line) + offset);
+}
+
+int line_of(const struct frame *frame) { return line_at(code_of(frame), (size_t)index_of(frame)); }
+
+uint64_t file_key(const struct frame *frame) { return (uint64_t)hash_str(file_of(frame)); }
+
+uint64_t line_key(const struct frame *frame) {
+    const PyObject *code = code_of(frame);
+    uint64_t table = (uint64_t)hash_bytes(pointer_at(code, layout.code.line_table));
+    uint64_t first_line = (uint32_t)int_at(code, layout.code.first_line);
+    return mix(table, first_line << 32 | (uint32_t)index_of(frame));
+}
+
+/* ---- Checking a layout ----
+ * A sample program calls check_sample, which compares what the layout gives with what the public
+ * API does. It follows no pointer before it knows that the pointer is right. */
+
+/* `inner` has a cell, which gives it a prologue, and lines that run out of order. */
+static const char SAMPLE[] = "def outer(check):\n"
+                             "    return inner(outer, check)\n"
+                             "def inner(first, check):\n"
+                             "    cell = lambda: check\n"
+                             "\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n"
+                             "    return check(\n"
+                             "        first if cell\n"
+                             "\n"
+                             "        else None)\n"
+                             "outer(check)\n";
+
+static bool attribute_is(PyObject *object, const char *name, const void *expected) {
+    PyObject *value = PyObject_GetAttrString(object, name);
+    Py_XDECREF(value);
+    return value && value == expected;
+}
+
+static bool attribute_equals(PyObject *object, const char *name, long expected) {
+    PyObject *value = PyObject_GetAttrString(object, name);
+    bool equal = value && PyLong_AsLong(value) == expected;
+    Py_XDECREF(value);
+    return equal;
+}
+
+static bool is_on_c_stack(const void *address) {
+    return (uintptr_t)address - (uintptr_t)__builtin_frame_address(0) < 1 << 20;
+}
+
+static const struct frame *frame_in(PyObject *object) {
+    int offset = layout.innermost.in_object;
+    return offset == ABSENT ? (void *)object : pointer_at(object, offset);
+}
+
+static bool is_innermost(const struct frame *frame) {
+    const void *link = pointer_at(PyThreadState_Get(), layout.innermost.in_thread);
+    int offset = layout.innermost.in_c_frame;
+    return offset == ABSENT ? link == frame
+                            : is_on_c_stack(link) && pointer_at(link, offset) == frame;
+}
+
+/* Where a debugger evaluates the frames, one of the interpreter's own comes between the two. */
+static bool is_called_by(const struct frame *frame, const struct frame *caller) {
+    const void *link = pointer_at(frame, layout.frame.caller);
+    return link == caller ||
+           (is_on_c_stack(link) && pointer_at(link, layout.frame.caller) == caller);
+}
+
+static bool lines_agree(PyObject *code) {
+    PyObject *ranges = PyObject_CallMethod(code, "co_lines", NULL);
+    bool agree = ranges != NULL;
+    for (PyObject *range; agree && (range = PyIter_Next(ranges)); Py_DECREF(range)) {
+        Py_ssize_t start, end;
+        PyObject *line;
+        agree = PyArg_ParseTuple(range, "nnO", &start, &end, &line) &&
+                (line == Py_None || line_at(code, (size_t)start / 2) == PyLong_AsLong(line));
+    }
+    Py_XDECREF(ranges);
+    return agree;
+}
+
+static bool frame_agrees(PyObject *object, int prologue) {
+    const struct frame *frame = frame_in(object);
+    PyObject *code = (PyObject *)code_of(frame);
+    return attribute_is(object, "f_code", code) &&
+           attribute_equals(object, "f_lasti", 2 * index_of(frame)) &&
+           attribute_is(code, "co_filename", file_of(frame)) &&
+           attribute_is(code, "co_linetable", pointer_at(code, layout.code.line_table)) &&
+           attribute_equals(code, "co_firstlineno", int_at(code, layout.code.first_line)) &&
+           (layout.code.prologue == ABSENT || prologue_of(code) == prologue) &&
+           attribute_equals(object, "f_lineno", line_of(frame)) && lines_agree(code);
+}
+
+static PyObject *check_sample(PyObject *Py_UNUSED(self), PyObject *first_argument) {
+    PyObject *inner = (PyObject *)PyEval_GetFrame();
+    PyObject *outer = inner ? PyObject_GetAttrString(inner, "f_back") : NULL;
+    is_checked = outer && is_innermost(frame_in(inner)) &&
+                 is_called_by(frame_in(inner), frame_in(outer)) && frame_agrees(inner, 1) &&
+                 frame_agrees(outer, 0) && first_argument_of(frame_in(inner)) == first_argument;
+    Py_XDECREF(outer);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* A Python that is newer than all the layouts may well have kept the last. */
+static void choose_layout(void) {
+    PyObject *hexversion = PySys_GetObject("hexversion");
+    long version = hexversion ? PyLong_AsLong(hexversion) >> 16 : 0;
+    layout = layouts[0];
+    for (size_t i = 1; i < sizeof layouts / sizeof *layouts && layouts[i].version <= version; i++) {
+        layout = layouts[i];
     }
 }
 
-static const char *link_at(const void *base, int offset) {
-    const char *link;
-    memcpy((void *)&link, (const char *)base + offset, sizeof link);
-    return link;
-}
-
-/* From 3.14 on, the lowest bit of a reference says whether it is borrowed. */
-static uint64_t object_at(const char *frame, int offset) {
-    return (uintptr_t)link_at(frame, offset) & ~(uintptr_t)1;
-}
-
-static const char *innermost_frame(void) {
-    const char *link = link_at(PyGILState_GetThisThreadState(), layout->in_thread);
-    return layout->in_c_frame < 0 ? link : link_at(link, layout->in_c_frame);
-}
-
-static const uint64_t GOLDEN_RATIO = 0x9e3779b97f4a7c15;
-
-bool thread_has_python(void) { return Py_IsInitialized() && PyGILState_GetThisThreadState(); }
-
-uint64_t stack_key(void) {
-    if (!layout) {
+int find_frame_layout(void) {
+    static PyMethodDef check = {"check", check_sample, METH_O, NULL};
+    if (is_checked || sizeof(void *) != 8) {
         return 0;
     }
-    uint64_t key = 0;
-    for (const char *frame = innermost_frame(); frame; frame = link_at(frame, layout->caller)) {
-        uint32_t position; /* an index in 3.10, and the low half of an address since */
-        memcpy(&position, frame + layout->position, sizeof position);
-        key = (key ^ object_at(frame, layout->code)) * GOLDEN_RATIO;
-        key = (key >> 32 | key << 32) + position;
-    }
-    return key | UINT64_C(1) << 63; /* which no address has */
-}
+    choose_layout();
+    hash_str = (hashfunc)PyType_GetSlot(&PyUnicode_Type, Py_tp_hash);
+    hash_bytes = (hashfunc)PyType_GetSlot(&PyBytes_Type, Py_tp_hash);
 
-uint64_t first_argument_key(const PyObject *code) {
-    if (!layout) {
-        return 0;
-    }
-    for (const char *frame = innermost_frame(); frame; frame = link_at(frame, layout->caller)) {
-        if (object_at(frame, layout->code) == (uintptr_t)code) {
-            return object_at(frame, layout->first_local);
-        }
-    }
-    return NO_SUCH_CALL;
-}
-
-/* ---- Remembered answers ---- */
-
-enum { SLOT_BITS = 15, MOST_TEXTS = 65536 };
-
-/* `check` is the key mixed with the text, so a reader that meets half a write sees a miss. */
-static struct slot {
-    _Atomic uint64_t check;
-    _Atomic(const char *) text;
-} slots[1 << SLOT_BITS];
-
-static _Atomic uint64_t epoch;
-
-static struct slot *slot_of(uint64_t key) { return &slots[key * GOLDEN_RATIO >> (64 - SLOT_BITS)]; }
-
-static uint64_t check_of(uint64_t key, const char *text) {
-    return key ^ ((uintptr_t)text * GOLDEN_RATIO + epoch);
-}
-
-const char *recall(uint64_t key) {
-    const struct slot *slot = slot_of(key);
-    const char *text = slot->text;
-    return slot->check == check_of(key, text) ? text : NULL;
-}
-
-void remember(uint64_t key, const char *text) {
-    if (key) {
-        slot_of(key)->text = text;
-        slot_of(key)->check = check_of(key, text);
-    }
-}
-
-void forget_all(void) { epoch += GOLDEN_RATIO; }
-
-const char *lasting_text(PyObject *text) {
-    static PyObject *texts; /* each bytes object to itself */
-    texts = texts ? texts : PyDict_New();
-    PyObject *bytes = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
-    Py_XDECREF(text);
-    if (!bytes || !texts) {
-        Py_XDECREF(bytes);
-        return NULL;
-    }
-    PyObject *kept = PyDict_GetItem(texts, bytes);
-    if (!kept && PyDict_Size(texts) < MOST_TEXTS && PyDict_SetItem(texts, bytes, bytes) == 0) {
-        kept = bytes;
-    }
-    Py_DECREF(bytes);
-    return kept ? PyBytes_AsString(kept) : "(other)";
-}
-
-static PyObject *watched; /* addresses to weak references */
-
-bool watch(PyObject *object, PyMethodDef *on_death) {
-    watched = watched ? watched : PyDict_New();
-    PyObject *address = watched ? PyLong_FromVoidPtr(object) : NULL;
-    bool is_watched = address && PyDict_GetItem(watched, address);
-    if (address && !is_watched) {
-        PyObject *callback = PyCFunction_New(on_death, address);
-        PyObject *reference = callback ? PyWeakref_NewRef(object, callback) : NULL;
-        is_watched = reference && PyDict_SetItem(watched, address, reference) == 0;
-        Py_XDECREF(reference);
-        Py_XDECREF(callback);
-    }
-    Py_XDECREF(address);
-    return is_watched;
-}
-
-uint64_t unwatch(PyObject *address) {
-    uint64_t key = (uintptr_t)PyLong_AsVoidPtr(address);
-    if (PyDict_DelItem(watched, address) < 0) {
+    PyObject *code = Py_CompileString(SAMPLE, "<tensalloc>", Py_file_input);
+    code_type = code ? Py_TYPE(code) : NULL;
+    PyObject *names = code ? Py_BuildValue("{sN}", "check", PyCFunction_New(&check, NULL)) : NULL;
+    PyObject *result = names ? PyEval_EvalCode(code, names, names) : NULL;
+    Py_XDECREF(result);
+    Py_XDECREF(names);
+    Py_XDECREF(code);
+    /* A missing attribute is one more way to disagree, but Ctrl-C must not be lost. */
+    if (!result && PyErr_ExceptionMatches(PyExc_Exception)) {
         PyErr_Clear();
+        is_checked = false;
     }
-    return key;
-}
-
-/* ---- Frame objects ---- */
-
-const char *with_frames(const char *(*find)(PyObject *frame)) {
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *error[3];
-    PyErr_Fetch(&error[0], &error[1], &error[2]);
-    int was_collecting = PyGC_Disable();
-
-    const char *text = find((PyObject *)PyEval_GetFrame());
-
-    if (was_collecting) {
-        PyGC_Enable();
-    }
-    PyErr_Restore(error[0], error[1], error[2]);
-    PyGILState_Release(gil);
-    return text;
-}
-
-PyObject *step_to_caller(PyObject *frame) {
-    PyObject *caller = PyObject_GetAttrString(frame, "f_back");
-    Py_DECREF(frame);
-    if (caller == Py_None) {
-        Py_CLEAR(caller);
-    }
-    return caller;
+    return PyErr_Occurred() ? -1 : 0;
 }

@@ -1,50 +1,46 @@
-/* Questions about this thread's Python stack, asked from inside a framework's op.
+/* This thread's Python stack, read without the GIL.
  *
- * An op has let go of the GIL, and taking it back to walk frame objects costs more than a small op
- * does. So each answer is worked out once, with the GIL and the stable ABI, and remembered under a
- * key that needs neither. */
+ * An op or its caller may hold a lock that another Python thread waits for while that thread has
+ * the GIL, so nothing inside an allocation may take the GIL. Nor is there a need: only a thread
+ * itself changes its chain of frames, and a frame keeps its code, which is immutable, alive.
+ *
+ * These functions take no lock, allocate nothing and run no Python. They may be called with or
+ * without the GIL, wherever the interpreter or an extension can call malloc. */
 #ifndef TENSALLOC_STACK_H
 #define TENSALLOC_STACK_H
 
 #include "native.h"
 
-/* ---- Without the GIL. The keys are 0 on a Python whose frames are not known. ---- */
+/* A running call of Python code. Frames that have not reached their first line, and those that the
+ * interpreter makes for itself, are left out. What is read from one is valid while it runs. */
+struct frame;
 
-/* False on a thread that Python has never run on, and once Python is finalising. */
-bool thread_has_python(void);
+/* NULL if the thread is running no Python, if Python is finalising, or if find_frame_layout did not
+ * find this interpreter's frames as it expected. */
+const struct frame *innermost_frame(void);
 
-/* Differs between any two places in the program, callers included. */
-uint64_t stack_key(void);
+/* NULL after the outermost. */
+const struct frame *caller_of(const struct frame *frame);
 
-/* The address of the first argument of the innermost running call of `code`, or NO_SUCH_CALL. */
-uint64_t first_argument_key(const PyObject *code);
-enum { NO_SUCH_CALL = 1 };
+const PyObject *code_of(const struct frame *frame);
 
-/* The text remembered under `key`, if it has not been displaced; or NULL. */
-const char *recall(uint64_t key);
+/* Borrowed. The code must have an argument, which it never rebinds. */
+PyObject *first_argument_of(const struct frame *frame);
 
-/* What `find` returns for the innermost frame, which may be NULL. It is called with the GIL, and
- * with no collector to run a finaliser; an exception that it raises is dropped. */
-const char *with_frames(const char *(*find)(PyObject *frame));
+/* A borrowed str. Without the GIL, use only PyUnicode_GetLength and PyUnicode_ReadChar on it. */
+PyObject *file_of(const struct frame *frame);
 
-/* ---- With the GIL ---- */
+/* This takes time in proportion to the length of the code. */
+int line_of(const struct frame *frame);
 
-/* Gives up the reference to `frame`, and returns one to its caller or NULL. */
-PyObject *step_to_caller(PyObject *frame);
+/* Hashes of all that file_of and line_of depend on, in constant time. They are made from contents
+ * and not from addresses, so code that takes the address of dead code does not take its keys. */
+uint64_t file_key(const struct frame *frame);
+uint64_t line_key(const struct frame *frame);
 
-/* A copy of the str that is never freed, the same for equal texts. It takes over the reference,
- * and gives NULL for NULL. Past the profiler's limit on labels, it is "(other)". */
-const char *lasting_text(PyObject *text);
-
-/* `text` must never be freed. NULL forgets the key. */
-void remember(uint64_t key, const char *text);
-void forget_all(void);
-
-/* Has `on_death(address, weak reference)` called when `object` dies, after which another object
- * can have its address. One call is made however often this is. False on failure. */
-bool watch(PyObject *object, PyMethodDef *on_death);
-
-/* What `on_death` must do. Returns the address. */
-uint64_t unwatch(PyObject *address);
+/* Adds `value` to a hash. The high bits of the result are the best. */
+static inline uint64_t mix(uint64_t key, uint64_t value) {
+    return ((key >> 32 | key << 32) ^ value) * 0x9e3779b97f4a7c15;
+}
 
 #endif

@@ -23,7 +23,12 @@ def write_perfetto(trace_path: bytes, descriptor: int, /) -> None: ...
 def write_buffer_list(trace_path: bytes, descriptor: int, device: bytes, /) -> None: ...
 def user_line() -> str | None: ...  # "file.py:12", as native.h says
 def user_line_address() -> int: ...  # of that C function, for shims
-def module_path_address(module_call: object, /) -> int: ...  # see model.c; names start afresh
+def can_read_frames() -> bool: ...  # if not, there are no lines or modules
+def note_script_folder() -> None: ...  # lines are named relative to sys.path[0] as it is now
+
+# Starts naming modules afresh as Module.__call__ is called, or stops if given None. Returns the
+# address of model.c's module_path, or None if there will be no names.
+def watch_modules(module_call: object, /) -> int | None: ...
 def mark_files(prefix: str, are_users: bool, /) -> None: ...  # for user_line; the longest wins
 def numpy_install(array_api: object, /) -> None: ...  # NumPy's _ARRAY_API capsule
 def numpy_set_profiling(active: bool, /) -> None: ...

@@ -108,3 +108,29 @@ def test_optimizer_state_is_no_leak(reports):
 def test_a_planted_leak_is_named_first(reports, run, op, line, growth):
     leak = reports[run]["devices"]["cpu"]["leaks"][0]
     assert (leak["name"], leak["line"], leak["bytes_per_step"]) == (op, LINE[line], growth)
+
+
+def test_an_op_that_holds_a_lock_does_not_wait_for_the_gil(run_profiled, script):
+    """multinomial allocates under the generator's lock, which get_rng_state takes with the GIL."""
+    path = script("""
+        import faulthandler, threading, torch
+
+        class Sampler(torch.nn.Module):
+            def forward(self):
+                return torch.multinomial(weights, 8, True, out=samples)
+
+        def read_state():
+            while not done.is_set():
+                torch.get_rng_state()
+
+        weights, samples = torch.rand(4, 1000), torch.empty(4, 8, dtype=torch.long)
+        done = threading.Event()
+        threading.Thread(target=read_state).start()
+        faulthandler.dump_traceback_later(120, exit=True)
+        for number in range(100):
+            exec(compile("torch.multinomial(weights, 8, True, out=samples)", f"{number}", "exec"))
+            Sampler()()
+        done.set()
+        print("done")
+    """)
+    assert run_profiled(path)[0].stdout == "done\n"

@@ -1,8 +1,10 @@
 """The user's source line, which adapters put on their scopes."""
 
+import argparse
 import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -60,12 +62,66 @@ def test_a_thread_that_runs_none_of_the_users_code_has_no_line():
         assert [pool.submit(line_without_gil).result() for _ in range(2)] == [None, None]
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 16), reason="its frames are not known")
-def test_a_place_is_worked_out_only_once(monkeypatch):
+def test_a_place_is_renamed_when_the_scripts_folder_changes(monkeypatch):
     function = function_in("/project/models/net.py")
     lines = []
     for folder in "/project", "/project/models":
         monkeypatch.setattr(sys, "path", [folder])
-        lines.append(function(_native.user_line))
-    assert lines == ["models/net.py:1", "models/net.py:1"]
-    assert function(_native.user_line) == "net.py:1"
+        _native.note_script_folder()
+        lines.append(function(line_without_gil))
+    assert lines == [b"models/net.py:1", b"net.py:1"]
+
+
+@pytest.mark.parametrize("name", ["é.py", "注意.py", "🧠.py"])
+def test_a_name_may_have_characters_of_any_width(name):
+    assert function_in(f"/{name}/{name}")(line_without_gil).decode() == f"{name}:1"
+
+
+def test_code_that_differs_only_in_its_table_or_its_file_has_its_own_line():
+    for count in range(300):
+        names = {}
+        exec(compile("def f(ask):" + "\n" * (count + 1) + " return ask()", "cell", "exec"), names)
+        assert names["f"](line_without_gil).decode() == f"cell:{count + 2}"
+        assert function_in(f"cell{count}")(line_without_gil).decode() == f"cell{count}:1"
+
+
+def test_the_code_of_a_file_names_class_is_never_run():
+    class Name(str):
+        def __hash__(self):
+            raise AssertionError
+
+    function = function_in("cell")
+    function.__code__ = function.__code__.replace(co_filename=Name("odd.py"))
+    assert function(line_without_gil) == b"odd.py:1"
+
+
+def test_lines_equal_the_interpreters_throughout_a_real_program():
+    source = Path(argparse.__file__).read_text()
+    source += "\nparser = ArgumentParser(); parser.add_argument('-x'); parser.format_help()"
+    code = compile(source, "sample.py", "exec")
+    pairs = set()
+
+    def compare(frame, event, function):
+        if event == "c_call" and frame.f_code.co_filename == "sample.py":
+            pairs.add((ask_from_library(line_without_gil).decode(), f"sample.py:{frame.f_lineno}"))
+
+    compare.__code__ = compare.__code__.replace(co_filename="/env/site-packages/tool.py")
+    ask_from_library = function_in("/env/site-packages/tool.py")
+    sys.setprofile(compare)
+    try:
+        exec(code, {"__name__": "sample"})
+    finally:
+        sys.setprofile(None)
+    assert len(pairs) > 50
+    assert [(ours, theirs) for ours, theirs in pairs if ours != theirs] == []
+
+
+def test_a_layout_that_is_wrong_gives_no_line_and_says_so(python):
+    other_version = 0x030D00F0 if sys.version_info < (3, 11) else 0x030A00F0
+    result = python(
+        "-c",
+        f"import sys; sys.hexversion = {other_version}; import tensalloc\n"
+        "with tensalloc.profile(): print(tensalloc._native.user_line())",
+    )
+    assert (result.returncode, result.stdout) == (0, "None\n")
+    assert "cannot read this Python's frames" in result.stderr

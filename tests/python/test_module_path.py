@@ -23,8 +23,9 @@ class Net(Module):
 
 @pytest.fixture(autouse=True)
 def _fresh_names():
-    address = _native.module_path_address(Module.__call__.__code__)
-    Module.ask = ctypes.CFUNCTYPE(ctypes.c_char_p)(address)
+    Module.ask = ctypes.CFUNCTYPE(ctypes.c_char_p)(_native.watch_modules(Module.__call__))
+    yield
+    _native.watch_modules(None)
 
 
 def test_paths_pass_through_containers_that_are_never_called():
@@ -57,3 +58,38 @@ def test_a_module_is_not_kept_alive_and_does_not_pass_its_path_on():
         reference = weakref.ref(layer)
         del layer
         assert reference() is None
+
+
+def test_calls_that_began_before_the_profile_are_named():
+    layer = Module()
+    starter = Module(layer=layer)
+
+    def start():
+        _native.watch_modules(Module.__call__)
+        return Module.ask(), layer()
+
+    _native.watch_modules(None)
+    assert Net(starter=starter)(starter, start) == (b"Net.starter", b"Net.starter.layer")
+
+
+def test_a_class_may_override_the_call():
+    class Wrapped(Module):
+        def __call__(self, inner):
+            return super().__call__(inner)
+
+    for _ in range(100):  # often enough for the interpreter to specialise the call
+        layer = Module()
+        assert Wrapped(layer=layer)(layer) == b"Wrapped.layer"
+
+
+def test_no_module_is_named_between_profiles():
+    _native.watch_modules(None)
+    net = Net()
+    assert net() is None
+    assert not weakref.getweakrefs(net)
+
+
+def test_modules_that_are_alive_at_once_keep_their_own_paths():
+    layers = {f"é{number}": Module() for number in range(20_000)}
+    net = Net(**layers)
+    assert [net(layer).decode() for layer in layers.values()] == [f"Net.{name}" for name in layers]

@@ -156,20 +156,11 @@ void label_by_name(ta_scope *scope, std::string_view node) {
     }
 }
 
-// Only the outermost kernel of a thread may wait for the GIL: one around it could hold a lock.
-thread_local int kernel_depth;
-
-struct InKernel {
-    InKernel() { kernel_depth++; }
-    ~InKernel() { kernel_depth--; }
-};
-
 // Named "node:Type", as TensorFlow's profiler does it. An eager op has only its type.
 ta_scope *begin_kernel(const tf::OpKernel &kernel, ta_scope_kind kind) {
     const std::string &node = kernel.name();
     const std::string &type = kernel.type_string();
-    const bool with_line = kernel_depth == 1 && wants_lines.load(std::memory_order_relaxed);
-    const char *line = with_line ? user_line() : nullptr;
+    const char *line = wants_lines.load(std::memory_order_relaxed) ? user_line() : nullptr;
     ta_scope *scope = ta_scope_begin((node == type ? type : node + ":" + type).c_str(), kind);
     if (line) {
         ta_scope_label(scope, TA_LABEL_LINE, line);
@@ -209,7 +200,6 @@ public:
 
     void Compute(tf::OpKernel *kernel, tf::OpKernelContext *context) override {
         if (profiling.load(std::memory_order_relaxed)) {
-            const InKernel inside;
             const Scope scope(begin_kernel(*kernel, TA_SCOPE_OP));
             ThreadPoolDevice::Compute(kernel, context);
         } else {
@@ -226,7 +216,6 @@ public:
             ThreadPoolDevice::ComputeAsync(kernel, context, std::move(done));
             return;
         }
-        const InKernel inside;
         // `done` may run the next nodes, so the scope ends there or on return, whichever is first.
         auto scope =
             std::make_shared<std::atomic<ta_scope *>>(begin_kernel(*kernel, TA_SCOPE_USER));

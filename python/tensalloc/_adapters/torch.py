@@ -14,7 +14,7 @@ from tensalloc import _adapters, _cuda, _native
 from tensalloc._notice import notice
 from tensalloc._shim import Shim
 
-_MODULE_CALL = torch.nn.Module.__call__.__code__
+_MODULE_CALL = torch.nn.Module.__call__
 
 _on_cuda = False
 
@@ -39,7 +39,7 @@ def set_profiling(active: bool) -> None:
     _library().tensalloc_torch_set_profiling(
         ctypes.c_bool(active),
         ctypes.c_void_p(_native.user_line_address() if lines else None),
-        ctypes.c_void_p(_native.module_path_address(_MODULE_CALL) if modules else None),
+        ctypes.c_void_p(_native.watch_modules(_MODULE_CALL if modules else None)),
     )
 
 

@@ -12,6 +12,8 @@ from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFil
 from types import ModuleType, TracebackType
 from typing import TypeVar
 
+from tensalloc import _native
+
 Result = TypeVar("Result")
 Script = Callable[[], object]
 
@@ -37,6 +39,7 @@ def prepare_main(target: str, arguments: list[str], *, is_module: bool) -> Scrip
         if adds_path:
             sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
         script = _call_as_python(partial(_file_script, path, main))
+    _native.note_script_folder()
     return partial(_call_as_python, script)
 
 

@@ -1,0 +1,74 @@
+#include "call_hook.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+/* CPython's vectorcallfunc, which joined the stable ABI only in 3.12. */
+typedef PyObject *(*entry_point)(PyObject *function, PyObject *const *arguments, size_t count,
+                                 PyObject *keywords);
+
+/* How PyTypeObject begins. */
+struct type_head {
+    PyVarObject base;
+    const char *name;
+    Py_ssize_t size, item_size;
+    void *dealloc;
+    Py_ssize_t entry_point_offset;
+    void *getattr, *setattr, *as_async, *repr;
+};
+
+static PyObject *hooked;
+static entry_point original;
+static void (*run_before)(PyObject *first_argument); /* NULL while there is no hook */
+
+static PyObject *enter(PyObject *function, PyObject *const *arguments, size_t count,
+                       PyObject *keywords) {
+    bool has_arguments = count << 1 != 0; /* the top bit is a flag */
+    if (run_before && has_arguments) {
+        run_before(arguments[0]);
+    }
+    return original(function, arguments, count, keywords);
+}
+
+/* NULL unless the fields on both sides of the offset hold what the public API says they do. */
+static entry_point *entry_point_of(PyObject *function) {
+    PyTypeObject *type = Py_TYPE(function);
+    const struct type_head *head = (const struct type_head *)type;
+    bool agrees = head->dealloc == PyType_GetSlot(type, Py_tp_dealloc) &&
+                  head->repr == PyType_GetSlot(type, Py_tp_repr) &&
+                  strcmp(head->name, "function") == 0 && head->entry_point_offset > 0 &&
+                  head->entry_point_offset < head->size;
+    return agrees ? (entry_point *)((char *)function + head->entry_point_offset) : NULL;
+}
+
+/* From 3.12 on CPython has a function for this, which also undoes its specialised calls. */
+static void set_entry_point(PyObject *function, entry_point replacement) {
+    typedef void (*setter)(PyObject *, entry_point);
+    setter set = (setter)dlsym(RTLD_DEFAULT, "PyFunction_SetVectorcall");
+    if (set) {
+        set(function, replacement);
+    } else {
+        *entry_point_of(function) = replacement;
+    }
+}
+
+/* If another tool has put its hook over ours, ours stays and only passes the calls on. */
+void unhook_calls(void) {
+    run_before = NULL;
+    if (hooked && *entry_point_of(hooked) == enter) {
+        set_entry_point(hooked, original);
+        Py_CLEAR(hooked);
+    }
+}
+
+bool hook_calls(PyObject *function, void (*before)(PyObject *first_argument)) {
+    unhook_calls();
+    entry_point *entry = hooked ? NULL : entry_point_of(function);
+    if (entry && *entry) {
+        hooked = Py_NewRef(function);
+        original = *entry;
+        set_entry_point(function, enter);
+    }
+    run_before = hooked == function ? before : NULL;
+    return run_before != NULL;
+}
