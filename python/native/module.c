@@ -44,7 +44,7 @@ static int fill_module(PyObject *module) {
     }
     if (add_type(module, &profile_spec) < 0 || add_type(module, &scope_spec) < 0 ||
         add_type(module, &device_buffer_spec) < 0 || add_type(module, &buffer_spec) < 0 ||
-        PyModule_AddFunctions(module, layers_functions) < 0 ||
+        add_type(module, &block_spec) < 0 || PyModule_AddFunctions(module, layers_functions) < 0 ||
         PyModule_AddFunctions(module, guard_functions) < 0 ||
         PyModule_AddFunctions(module, device_functions) < 0 ||
         PyModule_AddFunctions(module, report_functions) < 0 ||

@@ -68,6 +68,7 @@ extern PyMethodDef report_functions[];
 extern PyMethodDef device_functions[];
 extern PyMethodDef numpy_functions[];
 extern PyMethodDef onnxruntime_functions[];
+extern PyType_Spec block_spec;
 extern PyType_Spec buffer_spec;
 extern PyType_Spec device_buffer_spec;
 extern PyType_Spec profile_spec;

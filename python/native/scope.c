@@ -1,6 +1,7 @@
-/* _native.OpenScopes: the ta_scope handles behind one tensalloc.scope object, which may be
- * entered many times over, on many threads. This is in C because a call here is atomic: no other
- * thread, signal handler or finaliser runs between finding a handle and ending it. */
+/* _native.OpenScopes: the base of tensalloc.scope. It holds the ta_scope handles of one object,
+ * which may be entered many times over, on many threads. This is in C because a call here is
+ * atomic: no other thread, signal handler or finaliser runs between leaving a `with` block, finding
+ * its handle and ending it. */
 #include "native.h"
 
 #include <pthread.h>
@@ -67,8 +68,8 @@ static void scopes_dealloc(PyObject *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"begin", scopes_begin, METH_O, NULL},
-    {"end", scopes_end, METH_NOARGS, NULL},
+    {"_begin", scopes_begin, METH_O, NULL},
+    {"__exit__", scopes_end, METH_VARARGS, NULL},
     {0},
 };
 
@@ -81,6 +82,6 @@ static PyType_Slot slots[] = {
 PyType_Spec scope_spec = {
     .name = "tensalloc._native.OpenScopes",
     .basicsize = sizeof(scopes_object),
-    .flags = Py_TPFLAGS_DEFAULT,
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .slots = slots,
 };

@@ -17,7 +17,7 @@ FileName = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)  # in the order of ta_label
 
 
-class profile:
+class profile(_native.Block):
     """A context manager that records which op holds how much memory while its block runs.
 
     One profile is active at a time, and it sees every thread. The reports can be read during the
@@ -48,31 +48,29 @@ class profile:
         _native.note_script_folder()
         rank = _ranks.rank()
         trace = None if self._trace is None else os.fsencode(self._trace)
+        # Ctrl-C can arrive after any call, and a `with` whose __enter__ raises calls no __exit__.
         try:
-            self._recording = _native.Profile(trace, -1 if rank is None else rank)
-        except RuntimeError as error:
-            raise RuntimeError(
-                f"{error} (`tensalloc run` starts one, unless it is given --no-profile)"
-            ) from None
-        self._active = True
-        try:
+            self._recording = _record(trace, rank)
+            self._active = True
             _adapters.start_profiling(self._switches, self._on_optimizer_step)
+            self._check_trace()
         except BaseException:
-            self.__exit__()
+            if self._active:
+                self.__exit__()
             raise
-        self._check_trace()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def _end(self) -> None:
+        """Do the work of __exit__, which calls this again if it is interrupted."""
         recording = self._begun()
         if not self._active:
             return
-        self._active = False
         # In this order, because another thread may begin a profile as soon as this one ends.
         try:
             _adapters.stop_profiling()
         finally:
             recording.end()
+        self._active = False
         self._check_trace()
 
     def step(self) -> None:
@@ -150,6 +148,15 @@ def load(path: FileName) -> profile:
         os.fsencode(own_name if os.path.exists(own_name) else name)
     )
     return loaded
+
+
+def _record(trace: bytes | None, rank: int | None) -> _native.Profile:
+    try:
+        return _native.Profile(trace, -1 if rank is None else rank)
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"{error} (`tensalloc run` starts one, unless it is given --no-profile)"
+        ) from None
 
 
 def _path(name: str, value: FileName) -> str:

@@ -11,27 +11,30 @@ from tensalloc import _native
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class scope:
+class scope(_native.OpenScopes):
     """Gives a region of code its own row in the profile: a context manager, or a decorator.
 
     One object can be entered any number of times, within itself and on several threads. While no
     profile is active it does nothing.
     """
 
-    __slots__ = ("_name", "_open")
+    __slots__ = ("_name",)
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f'a scope needs a name, as in scope("encoder"), not {name!r}')
         # A C string of UTF-8 can hold neither a NUL nor a lone surrogate.
         self._name = name.replace("\0", r"\x00").encode(errors="backslashreplace")
-        self._open = _native.OpenScopes()
 
     def __enter__(self) -> None:
-        self._open.begin(self._name)
-
-    def __exit__(self, *exception: object) -> None:
-        self._open.end()
+        name = self._name
+        try:
+            self._begin(name)
+        except MemoryError:
+            raise
+        except BaseException:  # from a signal handler that ran as the call returned, as for Ctrl-C
+            self.__exit__()
+            raise
 
     def __reduce__(self) -> tuple[type["scope"], tuple[str]]:
         # A model that holds a scope can be copied and saved. The copy is not entered.
@@ -70,11 +73,12 @@ def _resume_inside(
     # than the undecorated code does, and so change the figures.
     in_transit: list[Any] = [None]
     while True:
-        try:
-            with region:
+        with region:
+            # Caught in here, because Ctrl-C can make Python 3.10 skip __exit__ after an exception.
+            try:
                 in_transit.append(resume(in_transit.pop()))
-        except StopIteration as stop:
-            return stop.value
+            except StopIteration as stop:
+                return stop.value
         try:
             in_transit.append((yield in_transit.pop()))
             resume = body.send
