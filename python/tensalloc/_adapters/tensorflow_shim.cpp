@@ -9,11 +9,17 @@
 #include <tensorflow/core/common_runtime/gpu/gpu_process_state.h>
 #endif
 
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <memory>
 #include <mutex>
+#include <numeric>
 #include <string>
 #include <string_view>
 
@@ -36,6 +42,120 @@ struct EndScope {
 };
 using Scope = std::unique_ptr<ta_scope, EndScope>;
 
+// ---- Live and peak bytes ----
+
+// Keeps both exactly, without a counter that every thread writes. What is stored is the peak and
+// the headroom below it, which is split among the CPUs. A free adds to its CPU's share and an
+// allocation takes from it, so only an allocation that may set a new peak needs the lock.
+class Usage {
+public:
+    struct Bytes {
+        int64_t live, peak;
+    };
+
+    // Call it before any other function.
+    void set_up() {
+        const long cpus = sysconf(_SC_NPROCESSORS_CONF);
+        count_ = std::clamp<size_t>(cpus, 1, shares_.size());
+    }
+
+    void add(int64_t bytes) {
+        const size_t own = own_index();
+        for (size_t step = 0, index = own; step < count_; step++) {
+            if (try_change(shares_[index], -bytes)) {
+                return;
+            }
+            index = index + 1 < count_ ? index + 1 : 0;
+        }
+        // Taking only what is missing leaves the other CPUs what they will need again.
+        with_shares_frozen([&](Headrooms &headrooms) {
+            for (size_t step = 0; step < count_; step++) {
+                int64_t &headroom = headrooms[(own + step) % count_];
+                const int64_t taken = std::min(headroom, bytes);
+                headroom -= taken;
+                bytes -= taken;
+            }
+            peak_ += bytes;
+        });
+    }
+
+    void subtract(int64_t bytes) {
+        const size_t own = own_index();
+        if (!try_change(shares_[own], bytes)) {
+            with_shares_frozen([&](Headrooms &headrooms) { headrooms[own] += bytes; });
+        }
+    }
+
+    Bytes read() {
+        Bytes bytes{};
+        with_shares_frozen([&](Headrooms &headrooms) { bytes = {live(headrooms), peak_}; });
+        return bytes;
+    }
+
+    void reset_peak() {
+        with_shares_frozen([&](Headrooms &headrooms) {
+            peak_ = live(headrooms);
+            headrooms.fill(0);
+        });
+    }
+
+    // Held across a fork, so that the child finds no share frozen.
+    std::mutex mutex;
+
+private:
+    static constexpr size_t MOST_SHARES = 256;
+    static constexpr int64_t FROZEN = -1;
+    using Headrooms = std::array<int64_t, MOST_SHARES>;
+
+    // Two cache lines, because processors fetch them in pairs.
+    struct alignas(128) Share {
+        std::atomic<int64_t> headroom{0};
+    };
+
+    // Any index is correct, so it does not matter if the thread moves or the call fails.
+    size_t own_index() const {
+        const auto cpu = static_cast<size_t>(sched_getcpu());
+        return cpu < count_ ? cpu : cpu % count_;
+    }
+
+    static bool try_change(Share &share, int64_t change) {
+        int64_t known = share.headroom.load(std::memory_order_relaxed);
+        while (known != FROZEN && known + change >= 0) {
+            if (share.headroom.compare_exchange_weak(known, known + change)) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    // No share changes while it is frozen, so `action` sees all of them as at one moment.
+    template <typename Action> void with_shares_frozen(Action action) {
+        const std::lock_guard<std::mutex> lock(mutex);
+        Headrooms headrooms{};
+        for (size_t index = 0; index < count_; index++) {
+            headrooms[index] = shares_[index].headroom.exchange(FROZEN);
+        }
+        action(headrooms);
+        for (size_t index = 0; index < count_; index++) {
+            shares_[index].headroom.store(headrooms[index], std::memory_order_release);
+        }
+    }
+
+    int64_t live(const Headrooms &headrooms) const {
+        return peak_ - std::accumulate(headrooms.begin(), headrooms.begin() + count_, int64_t{0});
+    }
+
+    int64_t peak_ = 0;
+    alignas(128) size_t count_ = 0;
+    std::array<Share, MOST_SHARES> shares_;
+} usage;
+
+void set_up_usage() {
+    usage.set_up();
+    const auto unlock = [] { usage.mutex.unlock(); };
+    pthread_atfork([] { usage.mutex.lock(); }, unlock, unlock);
+}
+
 // ---- Buffers ----
 
 // Whether this thread is one of those that kernels split their loops among.
@@ -48,12 +168,6 @@ bool is_loop_worker() {
     return answer;
 }
 
-void raise_to(std::atomic<int64_t> &watermark, int64_t level) {
-    int64_t known = watermark.load(std::memory_order_relaxed);
-    while (known < level && !watermark.compare_exchange_weak(known, level)) {
-    }
-}
-
 class HostAllocator final : public tf::Allocator {
 public:
     std::string Name() override { return NAME; }
@@ -63,14 +177,13 @@ public:
         const Scope running_op(in_loop ? ta_scope_attach_running() : nullptr);
         void *ptr = ta_alloc(allocator, size, alignment);
         if (ptr) {
-            const auto bytes = static_cast<int64_t>(size);
-            raise_to(peak_bytes_, live_bytes_ += bytes);
+            usage.add(static_cast<int64_t>(size));
         }
         return ptr;
     }
 
     void DeallocateRaw(void *ptr) override {
-        live_bytes_ -= static_cast<int64_t>(RequestedSize(ptr));
+        usage.subtract(static_cast<int64_t>(RequestedSize(ptr)));
         ta_free(allocator, ptr);
     }
 
@@ -83,23 +196,20 @@ public:
     // TensorFlow's buffers only, though the allocator serves other frameworks too.
     std::optional<tf::AllocatorStats> GetStats() override {
         tf::AllocatorStats stats;
-        stats.bytes_in_use = live_bytes_;
-        stats.peak_bytes_in_use = std::max(stats.bytes_in_use, peak_bytes_.load());
+        const Usage::Bytes bytes = usage.read();
+        stats.bytes_in_use = bytes.live;
+        stats.peak_bytes_in_use = bytes.peak;
         return stats;
     }
 
     bool ClearStats() override {
-        peak_bytes_ = live_bytes_.load();
+        usage.reset_peak();
         return true;
     }
 
     tf::AllocatorMemoryType GetMemoryType() const override {
         return tf::AllocatorMemoryType::kHostPageable;
     }
-
-private:
-    std::atomic<int64_t> live_bytes_{0};
-    std::atomic<int64_t> peak_bytes_{0};
 };
 
 // What TensorFlow's own pools draw from, when it has been told to use them.
@@ -283,6 +393,8 @@ extern "C" bool tensalloc_tensorflow_install(ta_allocator *shared_allocator,
     if (!installed) {
         allocator = shared_allocator;
         user_line = find_line;
+        static std::once_flag once;
+        std::call_once(once, set_up_usage);
         installed = register_allocator();
         if (installed) {
             tf::DeviceFactory::Register("CPU", std::make_unique<HostDeviceFactory>(), PRIORITY,

@@ -4,7 +4,9 @@ import collections
 import gc
 import inspect
 import os
+import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -165,6 +167,48 @@ def test_get_memory_info_follows_tensorflows_buffers_alone():
     assert info() - before == {"current": SQUARE, "peak": 2 * SQUARE}
     del y
     assert info() - before == {"peak": 2 * SQUARE}
+
+
+def test_get_memory_info_is_exact_when_buffers_move_between_cpus():
+    cpus = sorted(os.sched_getaffinity(0))
+    inputs = [tf.ones(size) for size in (1000, 3000, 7000, 20_000)]
+    choices = random.Random(0)
+    alive = []
+    gc.collect()
+    tf.config.experimental.reset_memory_stats("CPU:0")
+    live = peak = tf.config.experimental.get_memory_info("CPU:0")["current"]
+    try:
+        for step in range(1000):
+            os.sched_setaffinity(0, [choices.choice(cpus)])
+            if choices.randrange(8) < len(alive):
+                live -= 4 * len(alive.pop(choices.randrange(len(alive))))
+            else:
+                alive.append(tf.negative(choices.choice(inputs)))
+                live += 4 * len(alive[-1])
+            peak = max(peak, live)
+            if step % 100 == 0:
+                tf.config.experimental.reset_memory_stats("CPU:0")
+                peak = live
+            info = tf.config.experimental.get_memory_info("CPU:0")
+            assert info == {"current": live, "peak": peak}
+    finally:
+        os.sched_setaffinity(0, cpus)
+
+
+def test_get_memory_info_loses_nothing_to_threads_that_run_at_once():
+    x = tf.ones(1000)
+
+    def work(_):
+        for _ in range(2000):
+            tf.negative(x)
+            tf.config.experimental.reset_memory_stats("CPU:0")
+
+    gc.collect()
+    before = tf.config.experimental.get_memory_info("CPU:0")["current"]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    after = tf.config.experimental.get_memory_info("CPU:0")
+    assert after["current"] == before <= after["peak"] <= before + 4 * 4000
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
