@@ -131,12 +131,26 @@ static void destroy_capsule(PyObject *capsule) {
     }
 }
 
-static PyObject *handle_to_capsule(PyObject *self, PyObject *wants_versioned) {
-    bool versioned = wants_versioned == Py_True;
+/* How DLManagedTensorVersioned begins in DLPack 1.x. */
+struct versioned_head {
+    uint32_t major, minor;
+    void *context, *deleter;
+    uint64_t flags;
+};
+enum { IS_COPIED = 1 << 1 };
+
+static PyObject *handle_to_capsule(PyObject *self, PyObject *arguments) {
+    int versioned, is_copy;
+    if (!PyArg_ParseTuple(arguments, "pp", &versioned, &is_copy)) {
+        return NULL;
+    }
     void *tensor = versioned ? (void *)ta_buffer_to_dlpack(buffer_of(self))
                              : (void *)ta_buffer_to_dlpack_legacy(buffer_of(self));
     if (!tensor) {
         return raise_buffer_error();
+    }
+    if (versioned && is_copy) {
+        ((struct versioned_head *)tensor)->flags |= IS_COPIED;
     }
     PyObject *capsule = PyCapsule_New(tensor, versioned ? VERSIONED : LEGACY, destroy_capsule);
     if (!capsule) {
@@ -171,7 +185,7 @@ static PyObject *handle_describe(PyObject *self, PyObject *Py_UNUSED(arguments))
 
 static PyMethodDef methods[] = {
     {"from_capsule", handle_from_capsule, METH_O | METH_CLASS, NULL},
-    {"to_capsule", handle_to_capsule, METH_O, NULL},
+    {"to_capsule", handle_to_capsule, METH_VARARGS, NULL},
     {"copy", handle_copy, METH_NOARGS, NULL},
     {"record_stream", handle_record_stream, METH_O, NULL},
     {"describe", handle_describe, METH_NOARGS, NULL},

@@ -119,7 +119,7 @@ class Buffer:
             if self._producer is not None:
                 _export(self._producer, stream=stream)  # makes the stream wait for its work
             handle.record_stream(_LEGACY_STREAM if stream is None else stream)
-        return handle.to_capsule(max_version is not None and max_version[0] >= 1)
+        return handle.to_capsule(max_version is not None and max_version[0] >= 1, bool(copy))
 
 
 def _export(tensor: Any, **options: object) -> object:

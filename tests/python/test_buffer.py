@@ -1,5 +1,6 @@
 """tensalloc.Buffer with NumPy as the other party, and TENSALLOC_LOG."""
 
+import ctypes
 import sys
 import weakref
 
@@ -46,6 +47,14 @@ def test_a_buffer_keeps_an_array_alive_until_its_last_consumer_goes(export):
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,) * 64])
 def test_odd_shapes_make_the_round_trip(shape):
     assert Buffer.from_dlpack(np.from_dlpack(Buffer(shape))).shape == shape
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, 0), (False, 0), (True, 2)])
+def test_only_a_copy_has_the_copied_flag(copy, flags):
+    capsule = Buffer(4).__dlpack__(max_version=(1, 0), copy=copy)
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    assert ctypes.c_uint64.from_address(tensor + 24).value == flags
 
 
 def test_read_only_stays_so_and_a_copy_is_a_copy():
