@@ -59,6 +59,32 @@ def test_a_run_that_failed_or_was_cut_short_does_not_pass(old, call, write, tmp_
     assert "Nothing grew" not in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "status", "message"),
+    [
+        ({"cpu": 9}, {}, 2, "only the old run has memory on cpu"),
+        ({"cpu": 9}, {"cpu": 0}, 2, "only the old run has memory on cpu"),
+        ({"cpu": 9, "cuda:0": 9}, {"cpu": 9}, 2, "only the old run has memory on cuda:0"),
+        ({}, {}, 2, "neither run has memory"),
+        ({"cpu": 0}, {"cpu": 0}, 2, "neither run has memory"),
+        ({"cpu": 9}, {"cpu": 9, "cuda:0": 9}, 1, "Regression on cuda:0"),
+        ({"cpu": 0, "cuda:0": 9}, {"cuda:0": 9}, 0, "Nothing grew"),
+    ],
+)
+def test_a_run_that_measured_nothing_does_not_pass(call, write, before, after, status, message):
+    for name, peaks in ("old.json", before), ("new.json", after):
+        devices = {
+            device: {"peak_bytes": peak, "ops": [], "live_at_peak": []}
+            for device, peak in peaks.items()
+        }
+        write(name, json.dumps({"version": 1, "devices": devices}))
+    result = call("diff", "old.json", "new.json", "--threshold=5%")
+    assert result.returncode == status
+    assert message in result.stdout + result.stderr
+    assert ("Nothing grew" in result.stdout) == (status == 0)
+    assert call("diff", "old.json", "new.json").returncode == 0
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_json_reads_as_its_trace_however_it_was_saved(old, call, tmp_path, encoding):
     old["a later field"] = old["devices"]["cpu"]["another"] = ["é"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
-from tensalloc._command.figures import UNUSED_DEVICE, Device, Op, read_figures
+from tensalloc._command.figures import UNUSED_DEVICE, Device, Figures, Op, read_figures
 from tensalloc._command.inputs import BadInput, pass_on_warnings
 from tensalloc._command.text import (
     STDOUT,
@@ -41,14 +41,13 @@ def main(arguments: list[str]) -> None:
         if options.threshold:
             found = _regressions(before, after, options.threshold(before.peak))
             regressions += (printable(f"Regression on {name}: {each}.") for each in found)
-    # A report warns only when its trace lacks events, and the peak may have been among them.
-    is_unsure = options.threshold and (old.warnings or new.warnings)
-    if options.threshold and not is_unsure:
+    obstacle = options.threshold and _why_not_comparable(old, new)
+    if options.threshold and not obstacle:
         verdict = regressions[:_ROWS_SHOWN] or ["Nothing grew by more than the threshold."]
         sections.append("\n".join(verdict) + "\n")
     write_stdout("\n".join(sections))
-    if is_unsure:
-        notice("the threshold cannot be checked on a part of a run")
+    if obstacle:
+        notice(f"the threshold cannot be checked {obstacle}")
         raise SystemExit(2)
     if regressions:
         raise SystemExit(1)
@@ -88,6 +87,21 @@ def _parse_threshold(text: str) -> Allowance:
             f"{text!r} is neither a size such as 64MiB nor a share such as 2.5%"
         ) from None
     return lambda _old_peak: size
+
+
+def _why_not_comparable(old: Figures, new: Figures) -> str | None:
+    """A run that measured less than it should have would otherwise pass as an improvement."""
+    # A report warns only when its trace lacks events, and the peak may have been among them.
+    if old.warnings or new.warnings:
+        return "on a part of a run"
+    used_before, used_now = _used_devices(old), _used_devices(new)
+    if lost := [name for name in used_before if name not in used_now]:
+        return printable(f"when only the old run has memory on {', '.join(lost)}")
+    return None if used_now else "when neither run has memory on any device"
+
+
+def _used_devices(run: Figures) -> list[str]:
+    return [name for name, device in run.devices.items() if device.peak or device.failed_bytes]
 
 
 def _regressions(old: Device, new: Device, allowed: int) -> Iterator[str]:
