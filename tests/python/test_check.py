@@ -42,7 +42,7 @@ def test_describes_a_machine_without_a_driver(command, no_driver):
     rows = dict(line.split(maxsplit=1) for line in result.stdout.splitlines())
     assert rows["tensalloc"].startswith(tensalloc.__version__)
     assert "driver cannot be loaded" in rows["GPU"]  # and not that the build lacks cuda.h
-    assert rows["torch"] == rows["cupy"] == "not installed"
+    assert rows["torch"] == rows["cupy"] == rows["onnxruntime"] == "not installed"
     assert "tried absent-compiler" in rows["C++"]
 
 

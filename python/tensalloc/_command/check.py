@@ -83,7 +83,7 @@ def _describe(devices: _Outcome) -> None:
     except RuntimeError as error:
         rows.append(("C++", f"none: {error}"))
     for name, text in rows:
-        print(f"{name:11}{text}", flush=True)
+        print(f"{name:10} {text}", flush=True)
 
 
 def _numa_lines() -> list[str]:
