@@ -105,7 +105,8 @@ static bool runs_users_code(const struct frame *frame, uint64_t key) {
     return answer[0] == 'y';
 }
 
-static const char *describe(const struct frame *frame) {
+/* Not inline, or every call of user_line would have the text on its stack. */
+__attribute__((noinline)) static const char *describe(const struct frame *frame) {
     struct text text = {0};
     append_str(&text, file_of(frame), start_of_name(file_of(frame)));
     append_bytes(&text, ":", 1);
@@ -115,7 +116,8 @@ static const char *describe(const struct frame *frame) {
 
 const char *user_line(void) {
     uint64_t version = settings_version;
-    for (const struct frame *frame = innermost_frame(); frame; frame = caller_of(frame)) {
+    for (const struct frame *frame = innermost_frame(); frame;
+         frame = caller_in_other_file(frame)) {
         uint64_t key = mix(version, file_key(frame));
         if (runs_users_code(frame, key)) {
             key = mix(key, line_key(frame));

@@ -88,18 +88,9 @@ static void forget_paths(void) {
 
 /* ---- Inside an allocation ---- */
 
-/* The first call of a module from `frame` outwards, or NULL. */
-static const struct frame *next_module_call(const struct frame *frame) {
-    const PyObject *code = module_call;
-    while (frame && code_of(frame) != code) {
-        frame = caller_of(frame);
-    }
-    return frame;
-}
-
 /* "ResNet.layer1.0.conv1", or NULL outside all modules. Otherwise like user_line. */
 static const char *module_path(void) {
-    const struct frame *call = next_module_call(innermost_frame());
+    const struct frame *call = find_call(innermost_frame(), module_call);
     return call ? path_of(first_argument_of(call)) : NULL;
 }
 
@@ -155,7 +146,7 @@ static void name_called(PyObject *module, const struct frame *frame, int depth) 
     if (!module || path_of(module)) {
         return;
     }
-    const struct frame *call = depth < DEEPEST_MODULE ? next_module_call(frame) : NULL;
+    const struct frame *call = depth < DEEPEST_MODULE ? find_call(frame, module_call) : NULL;
     PyObject *caller = call ? first_argument_of(call) : NULL;
     if (caller) {
         name_called(caller, caller_of(call), depth + 1);
@@ -200,7 +191,7 @@ static PyObject *watch_modules(PyObject *Py_UNUSED(module), PyObject *function) 
     if (!innermost_frame() || !hook_calls(function, before_call)) {
         Py_RETURN_NONE;
     }
-    const struct frame *call = next_module_call(innermost_frame());
+    const struct frame *call = find_call(innermost_frame(), module_call);
     if (call) {
         name_with_callers(first_argument_of(call), caller_of(call));
     }

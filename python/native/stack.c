@@ -35,6 +35,8 @@ static const struct layout layouts[] = {
     {0x030e, {72, ABSENT, 24}, {8, 0, 56, 80}, {112, 136, 68, 192, 208}},
 };
 
+enum { STORED_HASH = 24 }; /* in a str and in bytes; it is -1 until it has been computed */
+
 /* These are set at import, before any adapter can ask for a frame. */
 static struct layout layout;
 static bool is_checked;
@@ -62,7 +64,9 @@ static PyObject *object_at(const struct frame *frame, int offset) {
 
 /* ---- Reading ---- */
 
-const PyObject *code_of(const struct frame *frame) { return object_at(frame, layout.frame.code); }
+static const PyObject *code_of(const struct frame *frame) {
+    return object_at(frame, layout.frame.code);
+}
 
 PyObject *first_argument_of(const struct frame *frame) {
     return object_at(frame, layout.frame.first_local);
@@ -87,13 +91,16 @@ static int prologue_of(const PyObject *code) {
 
 /* The interpreter's own frames have None for code, or code that is all prologue. Python 3.11.0
  * leaves a frame in the chain while it frees the frame's code. */
-static bool is_running(const struct frame *frame) {
+static bool has_code(const struct frame *frame) {
     const PyObject *code = code_of(frame);
-    return code && code->ob_type == code_type && code->ob_refcnt != 0 &&
-           index_of(frame) >= prologue_of(code);
+    return code && code->ob_type == code_type && code->ob_refcnt != 0;
 }
 
-static const struct frame *first_running(const struct frame *frame) {
+static inline bool is_running(const struct frame *frame) {
+    return has_code(frame) && index_of(frame) >= prologue_of(code_of(frame));
+}
+
+static inline const struct frame *first_running(const struct frame *frame) {
     while (frame && !is_running(frame)) {
         frame = pointer_at(frame, layout.frame.caller);
     }
@@ -113,6 +120,21 @@ const struct frame *caller_of(const struct frame *frame) {
     return first_running(pointer_at(frame, layout.frame.caller));
 }
 
+const struct frame *caller_in_other_file(const struct frame *frame) {
+    const PyObject *file = file_of(frame);
+    do {
+        frame = pointer_at(frame, layout.frame.caller);
+    } while (frame && (!has_code(frame) || file_of(frame) == file));
+    return first_running(frame);
+}
+
+const struct frame *find_call(const struct frame *frame, const PyObject *code) {
+    while (frame && !(code_of(frame) == code && is_running(frame))) {
+        frame = pointer_at(frame, layout.frame.caller);
+    }
+    return frame;
+}
+
 static int line_at(const PyObject *code, size_t index) {
     PyObject *table = pointer_at(code, layout.code.line_table);
     const uint8_t *bytes = (const uint8_t *)PyBytes_AsString(table);
@@ -124,11 +146,20 @@ static int line_at(const PyObject *code, size_t index) {
 
 int line_of(const struct frame *frame) { return line_at(code_of(frame), (size_t)index_of(frame)); }
 
-uint64_t file_key(const struct frame *frame) { return (uint64_t)hash_str(file_of(frame)); }
+static Py_hash_t stored_hash(const PyObject *object) {
+    return (Py_hash_t)pointer_at(object, STORED_HASH);
+}
+
+static uint64_t hash_of(PyObject *object, hashfunc compute) {
+    Py_hash_t stored = stored_hash(object);
+    return (uint64_t)(stored != -1 ? stored : compute(object));
+}
+
+uint64_t file_key(const struct frame *frame) { return hash_of(file_of(frame), hash_str); }
 
 uint64_t line_key(const struct frame *frame) {
     const PyObject *code = code_of(frame);
-    uint64_t table = (uint64_t)hash_bytes(pointer_at(code, layout.code.line_table));
+    uint64_t table = hash_of(pointer_at(code, layout.code.line_table), hash_bytes);
     uint64_t first_line = (uint32_t)int_at(code, layout.code.first_line);
     return mix(table, first_line << 32 | (uint32_t)index_of(frame));
 }
@@ -198,6 +229,11 @@ static bool lines_agree(PyObject *code) {
     return agree;
 }
 
+static bool hash_agrees(PyObject *object) {
+    Py_hash_t hash = PyObject_Hash(object);
+    return hash == stored_hash(object);
+}
+
 static bool frame_agrees(PyObject *object, int prologue) {
     const struct frame *frame = frame_in(object);
     PyObject *code = (PyObject *)code_of(frame);
@@ -205,6 +241,7 @@ static bool frame_agrees(PyObject *object, int prologue) {
            attribute_equals(object, "f_lasti", 2 * index_of(frame)) &&
            attribute_is(code, "co_filename", file_of(frame)) &&
            attribute_is(code, "co_linetable", pointer_at(code, layout.code.line_table)) &&
+           hash_agrees(file_of(frame)) && hash_agrees(pointer_at(code, layout.code.line_table)) &&
            attribute_equals(code, "co_firstlineno", int_at(code, layout.code.first_line)) &&
            (layout.code.prologue == ABSENT || prologue_of(code) == prologue) &&
            attribute_equals(object, "f_lineno", line_of(frame)) && lines_agree(code);

@@ -22,7 +22,11 @@ const struct frame *innermost_frame(void);
 /* NULL after the outermost. */
 const struct frame *caller_of(const struct frame *frame);
 
-const PyObject *code_of(const struct frame *frame);
+/* As caller_of, but it may pass over calls in the same file as `frame`. */
+const struct frame *caller_in_other_file(const struct frame *frame);
+
+/* The first call of `code` from `frame` outwards. NULL if there is none, or if `frame` is NULL. */
+const struct frame *find_call(const struct frame *frame, const PyObject *code);
 
 /* Borrowed. The code must have an argument, which it never rebinds. */
 PyObject *first_argument_of(const struct frame *frame);
