@@ -1,7 +1,6 @@
 """Profiles, and their reports."""
 
 import contextlib
-import json
 import operator
 import os
 import sys
@@ -92,6 +91,8 @@ class profile:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON report, which has every row."""
+        import json
+
         report: dict[str, Any] = json.loads(self._begun().json())
         return report
 
@@ -113,6 +114,8 @@ class profile:
         return _html.notebook(self.to_dict(), self._timeline())
 
     def _timeline(self) -> dict[str, Any]:
+        import json
+
         timeline: dict[str, Any] = json.loads(self._begun().timeline())
         return timeline
 

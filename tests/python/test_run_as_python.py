@@ -94,6 +94,15 @@ def test_the_frames_that_prepare_the_script_are_not_under_it(command, write):
     assert command("run", "script.py").stdout == "_call_as_python main\n"
 
 
+def test_modules_that_only_reports_and_other_commands_need_are_not_loaded(command, python, write):
+    """Together they would add 8 MiB to every job."""
+    write("script.py", "import sys; print(*sys.modules)")
+    loaded = set(command("run", "script.py").stdout.split())
+    added = loaded - set(python("script.py").stdout.split())
+    assert "tensalloc" in added
+    assert not added & {"decimal", "email", "hashlib", "html", "json", "shutil", "subprocess"}
+
+
 def test_the_source_encoding_is_honoured(run_both, tmp_path):
     (tmp_path / "script.py").write_bytes(b"# coding: latin-1\nprint(ord('\xe9'))\n")
     assert run_both("script.py").stdout == "233\n"

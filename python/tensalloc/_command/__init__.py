@@ -1,21 +1,17 @@
 """The `tensalloc` command."""
 
 import argparse
+import importlib
 import sys
-from collections.abc import Callable
+from typing import NoReturn
 
 from tensalloc import __version__
-from tensalloc._command import bench, check, diff, report, run
 from tensalloc._command.interpreter import Script
 
-# Each command parses its own arguments, since most of them are meant for another program.
-_COMMANDS: dict[str, Callable[[list[str]], Script | None]] = {
-    "run": run.prepare,
-    "report": report.main,
-    "diff": diff.main,
-    "bench": bench.main,
-    "check": check.main,
-}
+# Each command is a module of this package, and the function in it that takes the arguments. It
+# parses them itself, since most are meant for another program. Only the chosen one is imported,
+# because under `run` every module stays in the memory of the user's job.
+_COMMANDS = {"run": "prepare", "report": "main", "diff": "main", "bench": "main", "check": "main"}
 
 _HELP = """\
 commands:
@@ -36,6 +32,16 @@ def main() -> None:
 
 
 def _do_command() -> Script | None:
+    command = sys.argv[1] if len(sys.argv) > 1 else None
+    if command not in _COMMANDS:
+        _exit_without_command()
+    module = importlib.import_module(f"{__name__}.{command}")
+    script: Script | None = getattr(module, _COMMANDS[command])(sys.argv[2:])
+    return script
+
+
+def _exit_without_command() -> NoReturn:
+    """Print the help, the version or an error."""
     parser = argparse.ArgumentParser(
         prog="tensalloc",
         usage="%(prog)s [-h] [--version] COMMAND ...",
@@ -47,7 +53,5 @@ def _do_command() -> Script | None:
     parser.add_argument("--version", action="version", version=f"tensalloc {__version__}")
     parser.add_argument("command", nargs="?", help=argparse.SUPPRESS)
     command = parser.parse_args(sys.argv[1:2]).command
-    if command not in _COMMANDS:
-        problem = "no command" if command is None else f"unknown command {command!r}"
-        parser.error(f"{problem}; choose from: {', '.join(_COMMANDS)}")
-    return _COMMANDS[command](sys.argv[2:])
+    problem = "no command" if command is None else f"unknown command {command!r}"
+    parser.error(f"{problem}; choose from: {', '.join(_COMMANDS)}")

@@ -7,12 +7,11 @@ import functools
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 
 from tensalloc import _adapters, _native, _ranks
 from tensalloc._command import interpreter
 from tensalloc._command.import_hook import call_after_import
-from tensalloc._command.outputs import check_outputs, json_text, save_text
-from tensalloc._command.report_file import ReportFile
 from tensalloc._command.text import terminal_width
 from tensalloc._host import configure
 from tensalloc._notice import STDERR, notice, write_stderr
@@ -42,14 +41,12 @@ def prepare(arguments: list[str]) -> interpreter.Script:
         problem = "permission denied" if os.path.exists(target) else "no such file"
         parser.error(f"cannot open {target!r}: {problem}")
     script = _adopt_module(target) if options.module else target
-    asked = {option: getattr(options, option) for option in _OUTPUTS}
-    paths = {option: path and _ranks.own_path(path) for option, path in asked.items()}
-    files = check_outputs(parser, paths, _inputs(script, target_arguments))
+    save = _prepare_outputs(parser, options, script, target_arguments)
 
     recording = None if options.no_profile else _begin_profile(parser, options)
     # Python joins the script's threads, then runs exit handlers from the newest to the oldest. So
     # this one follows all of the script's work, and its traceback.
-    atexit.register(_finish, os.getpid(), _ranks.rank(), recording, files, options.by or "op")
+    atexit.register(_finish, os.getpid(), _ranks.rank(), recording, save, options.by or "op")
     for framework in _adapters.FRAMEWORKS:
         call_after_import(framework, functools.partial(_install_or_exit, gpu=not options.no_gpu))
     return interpreter.prepare_main(target, target_arguments, is_module=options.module)
@@ -63,6 +60,9 @@ def _make_parser() -> argparse.ArgumentParser:
         "memory use by op to standard error. In a job of several ranks each writes its own files: "
         "run.json becomes run.rank0.json.",
         allow_abbrev=False,
+        # argparse makes a formatter to check each option. Unless it has a width, that imports
+        # shutil and three compression libraries.
+        formatter_class=functools.partial(argparse.HelpFormatter, width=80),
     )
     parser.add_argument("-m", dest="module", action="store_true", help="run MODULE, as python -m")
 
@@ -83,6 +83,7 @@ def _make_parser() -> argparse.ArgumentParser:
         help="place host memory: local, interleave, or nodes as in 0,2-3",
     )
     add("--no-gpu", action="store_true", help="leave GPU memory to the framework")
+    parser.formatter_class = argparse.HelpFormatter
     return parser
 
 
@@ -124,6 +125,29 @@ def _adopt_module(name: str) -> str:
     return name.replace(".", "/") + ".py"
 
 
+def _prepare_outputs(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, script: str, arguments: list[str]
+) -> Callable[[profile], None]:
+    """Check the files that were asked for, and return a function that writes the reports."""
+    asked = {option: getattr(options, option) for option in _OUTPUTS}
+    if all(path is None for path in asked.values()):
+        return lambda recording: None
+    # Only a job with outputs pays for these modules. They cannot wait until it ends, because by
+    # then the script's own files may hide those of Python's library.
+    from tensalloc._command.outputs import check_outputs, json_text, save_text
+
+    paths = {option: path and _ranks.own_path(path) for option, path in asked.items()}
+    files = check_outputs(parser, paths, _inputs(script, arguments))
+
+    def save(recording: profile) -> None:
+        if "json" in files:
+            save_text(files["json"], lambda: json_text(recording.to_dict()))
+        if "html" in files:
+            save_text(files["html"], recording.to_html)
+
+    return save
+
+
 def _inputs(script: str, arguments: list[str]) -> dict[str, str]:
     values = [word.partition("=")[2] if word.startswith("--") else word for word in arguments]
     files = filter(os.path.isfile, values)
@@ -152,7 +176,7 @@ def _finish(
     process_id: int,
     rank: int | None,
     recording: profile | None,
-    files: dict[str, ReportFile],
+    save: Callable[[profile], None],
     by: Grouping,
 ) -> None:
     if os.getpid() != process_id:  # a forked child
@@ -163,10 +187,7 @@ def _finish(
 
     if recording is not None:
         recording.__exit__()
-        if "json" in files:
-            save_text(files["json"], lambda: json_text(recording.to_dict()))
-        if "html" in files:
-            save_text(files["html"], recording.to_html)
+        save(recording)
     if not _adapters.any_installed():
         notice(f"the script imported no supported framework ({', '.join(_adapters.FRAMEWORKS)})")
     elif recording is not None:

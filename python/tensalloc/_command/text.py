@@ -2,7 +2,6 @@
 
 import os
 import sys
-import unicodedata
 from collections.abc import Sequence
 
 from tensalloc._native import format_size
@@ -59,6 +58,8 @@ def columns(rows: Sequence[Sequence[str]], *, width: int, most_rows: int | None 
 
 
 def _width(text: str) -> int:
+    import unicodedata  # here, since `tensalloc run` needs this module but not this function
+
     return sum(
         0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
         for c in text
