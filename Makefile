@@ -177,11 +177,12 @@ abi-baseline: $(BUILD)/$(SONAME) need-abi
 
 # ---- The Python package ----
 
+# -fexceptions: ONNX Runtime's exceptions pass through a function that has a scope to end.
 $(BUILD)/_native.abi3.so: $(NATIVE_SOURCES) $(wildcard python/native/*.h) $(BUILD)/$(SONAME) \
 		| need-python-headers
 	@echo "CC $@"
 	@$(COMPILE) $(PYTHON_FLAGS) $(LDFLAGS) -fPIC -fvisibility=hidden -shared $(NATIVE_SOURCES) \
-		$(BESIDE_LIBRARY) -o $@
+		-fexceptions $(BESIDE_LIBRARY) -o $@
 
 $(BUILD)/tensalloc-check: $(CHECK_SOURCES) python/check/check.h $(BUILD)/$(SONAME)
 	@echo "CC $@"

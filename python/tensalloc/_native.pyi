@@ -28,11 +28,11 @@ def mark_files(prefix: str, are_users: bool, /) -> None: ...  # for user_line; t
 def numpy_install(array_api: object, /) -> None: ...  # NumPy's _ARRAY_API capsule
 def numpy_set_profiling(active: bool, /) -> None: ...
 def onnxruntime_prepare(thrower: int, /) -> None: ...  # the address of __throw_runtime_error
-def onnxruntime_set_profiling(active: bool, /) -> None: ...
-def onnxruntime_rehearse(action: Callable[[], object], /) -> bytes: ...  # the journal's events
-def onnxruntime_perform(  # in a scope; also says whether the action followed the cues
-    action: Callable[[], _Result], scope: str, cues: bytes, names: tuple[bytes, ...], /
-) -> tuple[_Result, bool]: ...
+def onnxruntime_set_profiling(active: bool, by_node: bool, /) -> str | None: ...  # why not by node
+def onnxruntime_call_in_scope(
+    name: str, holds_nodes: bool, function: Callable[..., _Result], args: object, kwargs: object, /
+) -> _Result: ...
+def onnxruntime_trim() -> None: ...  # the host only
 
 @final
 class BufferHandle:  # a reference to a ta_buffer; `device` is -1 for the host
