@@ -102,14 +102,15 @@ def test_a_single_run_has_the_same_nodes_in_its_trace(run_profiled, script, mode
     assert sum(row["name"].endswith("Conv") for row in report["ops"]) > 10
 
 
-@pytest.mark.parametrize("name", ["minilm", "model"])
-def test_peak_rss_is_that_of_plain_python(python, script, request, name):
+# MiniLM's peak comes in a run. ResNet's comes in loading, if the heap that it frees is returned.
+@pytest.mark.parametrize(("name", "batches"), [("minilm", (1, 32, 16)), ("model", (1, 4, 2))])
+def test_peak_rss_is_that_of_plain_python(python, script, request, name, batches):
     path = script("""
         import sys, numpy, onnxruntime
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(sys.argv[1], options)
-        for batch in 1, 8, 4, 8:
+        for batch in map(int, sys.argv[2:]):
             images, tokens = numpy.ones((batch, 3, 224, 224), "f4"), numpy.ones((batch, 128), "i8")
             names = [each.name for each in session.get_inputs()]
             session.run(None, {name: images if name == "images" else tokens for name in names})
@@ -117,7 +118,7 @@ def test_peak_rss_is_that_of_plain_python(python, script, request, name):
     """)
 
     def peak(*launcher):
-        return int(python(*launcher, path, request.getfixturevalue(name)).stdout)
+        return int(python(*launcher, path, request.getfixturevalue(name), *batches).stdout)
 
     peak("-m", "tensalloc", "run")  # the first run compiles Python's modules, which takes memory
     unprofiled = peak("-m", "tensalloc", "run", "--no-profile")
