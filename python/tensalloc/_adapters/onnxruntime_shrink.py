@@ -13,12 +13,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from onnxruntime import RunOptions
+from onnxruntime import RunOptions, __version__
 
 from tensalloc import _native
 
 _SHRINK = "memory.enable_memory_arena_shrinkage"  # its value is a list such as "cpu:0;gpu:0"
 _CPU_ARENA = re.compile(r"cpu(:|:0+(:.*)?)?")  # the spellings that the runtime accepts
+# Versions 1.23 and 1.24 pass over a missing arena once they have found one. Version 1.32 does not.
+_MAY_SKIP_MISSING_ARENAS = tuple(map(int, __version__.split(".")[:2])) < (1, 32)
+_PROVIDERS_WITHOUT_DEVICE = {"CPUExecutionProvider", "AzureExecutionProvider"}
 
 _add_entry = RunOptions.add_run_config_entry
 _ATTRIBUTES = [
@@ -104,7 +107,7 @@ def run_and_trim(
     bound = _signature_of(method).bind(*args, **kwargs)
     options = bound.arguments["run_options"]
     record = _record_of(options)
-    accepted = bound.arguments["run_options"] = _without_cpu_arena(options, record)
+    accepted = bound.arguments["run_options"] = _without_cpu_arena(args[0], options, record)
 
     def finish() -> None:
         with contextlib.suppress(ValueError):  # not a copy
@@ -133,16 +136,19 @@ def run_and_trim(
 _signature_of = functools.cache(inspect.signature)
 
 
-def _without_cpu_arena(options: Any, record: _Record) -> Any:
+def _without_cpu_arena(session: Any, options: Any, record: _Record) -> Any:
+    entries = record.entries.copy()
+    if _MAY_SKIP_MISSING_ARENAS and set(session.get_providers()) <= _PROVIDERS_WITHOUT_DEVICE:
+        entries[_SHRINK] = ""
     if not record.is_complete:
         # A copy could lack a LoRA adapter, and give other results. The runtime logs this change.
-        if options.get_run_config_entry(_SHRINK) != record.entries[_SHRINK]:
-            _add_entry(options, _SHRINK, record.entries[_SHRINK])
+        if options.get_run_config_entry(_SHRINK) != entries[_SHRINK]:
+            _add_entry(options, _SHRINK, entries[_SHRINK])
         return options
     copy = RunOptions()
     for name in _ATTRIBUTES:
         setattr(copy, name, getattr(options, name))
-    for key, value in record.entries.copy().items():
+    for key, value in entries.items():
         _add_entry(copy, key, value)
     for adapter in record.adapters:
         copy.add_active_adapter(adapter)
