@@ -2,6 +2,7 @@
  * thread, and the last after Python has finalised, so nothing in them uses the interpreter. */
 #include "native.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -22,7 +23,10 @@ __attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
     va_end(arguments);
     length = strlen(line);
     line[length++] = '\n';
-    (void)!write(STDERR_FILENO, line, length);
+    /* If the script has closed it and opened a file that got its number, that has this flag. */
+    if (!(fcntl(STDERR_FILENO, F_GETFD) & FD_CLOEXEC)) {
+        (void)!write(STDERR_FILENO, line, length);
+    }
 }
 
 /* ---- Leaks, summed by op ---- */

@@ -75,36 +75,20 @@ static bool count_line(char *line, void *count) { /* NOLINT(readability-non-cons
     return true;
 }
 
-/* A training step whose batch varies: activations pile up, and gradients replace them. Only a byte
- * in each 2 MiB is touched, so a fault stands for that much. */
-static void varying_step(size_t scale, uint64_t *seed) {
-    enum { LAYERS = 40 };
-    size_t batch = 700 + next_random(seed) % 301;
-    void *kept[LAYERS];
-    void *passing = NULL;
-    for (size_t i = 0; i < 2 * (size_t)LAYERS; i++) {
-        size_t layer = i < LAYERS ? i : 2 * LAYERS - 1 - i;
-        size_t size = scale / 1000 * batch / (1 + layer % 5 * (layer % 3));
-        for (size_t k = 0; k < (i < LAYERS ? 2U : 1U); k++) {
-            char *buffer = ta_alloc(ta_host(), k == 0 ? size * 3 / 2 : size, 0);
-            CHECK(buffer);
-            struct range chunks =
-                aligned_part((struct range){buffer, ta_allocated_size(ta_host(), buffer)}, 2 * MIB);
-            for (size_t offset = 0; offset < chunks.size; offset += 2 * MIB) {
-                chunks.start[offset] = 1;
-            }
-            if (k == 0) {
-                ta_free(ta_host(), passing);
-                passing = buffer;
-            } else {
-                kept[layer] = buffer;
-            }
-        }
-        if (i >= LAYERS) {
-            ta_free(ta_host(), kept[layer]);
+/* Replaces as many buffers as there are, with sizes that never repeat. Only a byte in each 2 MiB is
+ * touched, so a fault stands for that much. */
+static void varying_step(uint64_t *seed) {
+    static char *buffers[60];
+    for (size_t i = 0; i < COUNT(buffers); i++) {
+        char **buffer = &buffers[next_random(seed) % COUNT(buffers)];
+        size_t size = 20 * MIB + next_random(seed) % (350 * MIB);
+        ta_free(ta_host(), *buffer);
+        CHECK((*buffer = ta_alloc(ta_host(), size, 0)));
+        struct range chunks = aligned_part((struct range){*buffer, size}, 2 * MIB);
+        for (size_t offset = 0; offset < chunks.size; offset += 2 * MIB) {
+            chunks.start[offset] = 1;
         }
     }
-    ta_free(ta_host(), passing);
 }
 
 Test(address_space, a_large_heap_with_varying_batches_does_not_age) {
@@ -118,7 +102,7 @@ Test(address_space, a_large_heap_with_varying_batches_does_not_age) {
     size_t faults = 0;
     for (size_t left = rounds(1200, 100000); left > 0; left--) {
         faults = left == MEASURED_STEPS ? page_faults() : faults;
-        varying_step(700 * MIB, &seed);
+        varying_step(&seed);
     }
     size_t refaulted = (page_faults() - faults) * 2 * MIB / MEASURED_STEPS;
     size_t mappings = 0;

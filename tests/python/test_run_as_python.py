@@ -138,3 +138,17 @@ def test_multiprocessing_finds_the_scripts_functions(run_both, write, method, ta
         """,
     )
     assert run_both(*target.split(), method).stdout == "[4, 9]\n"
+
+
+def test_the_report_stays_out_of_a_file_that_took_the_place_of_standard_error(
+    python, write, tmp_path
+):
+    source = """
+        import os, numpy
+        os.close(2)
+        data = open("data", "w")
+        print(data.fileno(), file=data, flush=True)
+        kept = numpy.ones(10)
+    """
+    python("-m", "tensalloc", "run", "--guard", write("script.py", source))
+    assert (tmp_path / "data").read_text() == "2\n"

@@ -4,9 +4,9 @@ A framework's adapter is the module of the same name in this package, and fits `
 """
 
 import importlib
+import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
 from tensalloc import _native
@@ -14,7 +14,8 @@ from tensalloc import _native
 FRAMEWORKS = ("torch", "tensorflow", "numpy", "onnxruntime", "cupy")
 
 # Besides installed packages, these are not the user's code: Python's library, and this package.
-for _prefix in "<frozen ", f"{Path(threading.__file__).parent}/", f"{Path(__file__).parents[1]}/":
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+for _prefix in "<frozen ", f"{os.path.dirname(threading.__file__)}/", f"{_PACKAGE}/":
     _native.mark_files(_prefix, False)
 
 
