@@ -48,6 +48,13 @@ Test(address_space, what_is_freed_is_left_to_the_rest_of_the_process) {
 
 Test(address_space, under_a_data_limit_too) { free_and_map(RLIMIT_DATA, "VmData"); }
 
+Test(address_space, a_tight_limit_is_not_spent_on_a_thread) {
+    size_t threads = proc_field("/proc/self/status", "Threads");
+    limit_address_space(GIB);
+    alloc_stamped(ta_host(), 20 * MIB);
+    assert_size(proc_field("/proc/self/status", "Threads"), threads);
+}
+
 Test(address_space, a_generous_limit_costs_no_faults) {
     limit_address_space(16 * GIB);
     ta_free(ta_host(), alloc_stamped(ta_host(), 200 * MIB));
