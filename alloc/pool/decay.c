@@ -12,8 +12,8 @@ static const double TICK_WITHOUT_DECAY = 1.0;
 /* Emptying the caches stops every thread, so under pressure it is done this seldom. */
 static const double RECLAIM_INTERVAL = 1.0;
 
-/* A thread's stack, and the arena that glibc makes for it, take 72 MiB of address space. Where there
- * is less than this in all, little stays idle anyway. */
+/* A thread's stack, and the arena that glibc makes for it, take 72 MiB of address space. Where
+ * there is less than this in all, little stays idle anyway. */
 #define ADDRESS_SPACE_FOR_A_THREAD (4 * GIB)
 
 static bool wants_watching(const struct pool *pool) {

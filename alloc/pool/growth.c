@@ -17,6 +17,7 @@ enum {
     DONOR_SAMPLES = 16,
 };
 #define TRIAL_SIZE (32 * MIB)
+#define SMALL_STEP (128 * KIB)
 
 /* A move takes some microseconds, which is nothing if there is at most one in this many seconds. */
 static const double MOVE_INTERVAL = 0.002;
@@ -58,11 +59,12 @@ struct window {
     struct span *last;
     uintptr_t low;
     size_t cold_bytes;
+    bool on_trial; /* whether its fresh pages start small */
 };
 
 /* Starts at `seed` and runs upwards; where that ends too soon, reaches downwards as well. */
 static struct window window_around(struct span *seed, size_t size) {
-    struct window window = {seed, seed, (uintptr_t)seed->start, 0};
+    struct window window = {.first = seed, .last = seed, .low = (uintptr_t)seed->start};
     size_t room = seed->size;
     unsigned spans = 1;
     for (; room < size && spans < WINDOW_SPANS && span_is_hole(window.last->after); spans++) {
@@ -133,6 +135,12 @@ static bool starts_on_small_pages(const struct heap *heap, size_t size) {
            (heap_held_bytes(heap) == 0 && size <= LARGEST_CLASS_SIZE);
 }
 
+/* Nor should a small buffer that grows in small steps: its last huge page is a large part of it. */
+static bool grows_on_small_pages(const struct heap *heap, const struct span *span, size_t size) {
+    return (size < TRIAL_SIZE && size - span->size < SMALL_STEP) ||
+           starts_on_small_pages(heap, size);
+}
+
 /* The ranges of a warm hole that have just been warmed, in address order. */
 struct fresh {
     size_t count;
@@ -144,7 +152,6 @@ struct fresh {
 static struct span *warm_window(struct heap *heap, struct window window, size_t size,
                                 struct fresh *fresh, struct growth *growth) {
     size_t unit = heap_unit(heap);
-    bool on_trial = starts_on_small_pages(heap, size);
     struct span *cold[WINDOW_SPANS];
     fresh->count = 0;
     for (struct span *span = window.first; span != window.last->after; span = span->after) {
@@ -156,7 +163,7 @@ static struct span *warm_window(struct heap *heap, struct window window, size_t 
     for (size_t i = 0; hole && i < fresh->count; i++) {
         fresh->ranges[i] =
             overlap(cold[i], round_down(window.low, unit), round_up(window.low + size, unit));
-        hole = warm(heap, cold[i], fresh->ranges[i], on_trial, growth);
+        hole = warm(heap, cold[i], fresh->ranges[i], window.on_trial, growth);
     }
     return hole;
 }
@@ -287,6 +294,7 @@ struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
         if (growth->refused || !window.first || !heap_reserve_spans(heap, WINDOW_SPANS + 2)) {
             return NULL;
         }
+        window.on_trial = starts_on_small_pages(heap, size);
         hole = prepare(heap, window, room, size, growth);
     }
     struct span *span = heap_carve(heap, hole, hole_lead(hole, alignment), size);
@@ -308,6 +316,7 @@ bool heap_grow_in_place(struct heap *heap, struct span *span, size_t size, struc
     }
     /* It cannot reach downwards, since the buffer is there. */
     struct window window = window_around(next, added.size);
+    window.on_trial = grows_on_small_pages(heap, span, size);
     if (!window.first || !prepare(heap, window, added.size, added.size, growth)) {
         return false;
     }
@@ -370,10 +379,11 @@ struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
                          round_up(size - head_bytes - middle.size, chunk)};
 
     heap->untouched = (struct range){0};
-    struct span *warmed = warm(heap, hole, tail, false, growth);
+    bool on_trial = starts_on_small_pages(heap, size);
+    struct span *warmed = warm(heap, hole, tail, on_trial, growth);
     hole = warmed ? warmed->before : NULL;
     if (hole && head.size > 0) {
-        warmed = warm(heap, hole, head, false, growth);
+        warmed = warm(heap, hole, head, on_trial, growth);
         hole = warmed ? warmed->after : NULL;
     }
     enum span_state vacated = SPAN_COLD;

@@ -13,7 +13,9 @@ static bool grow_in_place(struct pool *pool, struct span *span, size_t size) {
     lock_acquire(&heap->lock);
     size_t held_before = heap_held_bytes(heap);
     bool grown = heap_grow_in_place(heap, span, size, &growth);
-    page_map_set(&pool->map, span->start, uncached_class(span->size), span);
+    if (grown) {
+        page_map_set(&pool->map, span->start, uncached_class(size), span);
+    }
     if (heap_held_bytes(heap) == held_before && growth.mend.size == 0) {
         lock_release(&heap->lock);
     } else {
@@ -87,11 +89,13 @@ void *pool_resize(ta_allocator *self, void *ptr, struct resize request) {
     if (size_class == CLASS_NONE || (uintptr_t)ptr % request.alignment != 0) {
         return NULL;
     }
-    if (is_cached_class(size_class)) {
-        bool keeps_class =
-            request.size <= LARGEST_CLASS_SIZE && pool_class_of(pool, request.size) == size_class;
-        return keeps_class ? ptr : NULL;
+    if (request.size <= LARGEST_CLASS_SIZE && pool_class_of(pool, request.size) == size_class) {
+        return ptr;
     }
+    if (is_slab_class(size_class)) {
+        return NULL;
+    }
+    /* A block of a larger class is a span too, and leaves its class if it is resized. */
     struct span *span = page_map_span(&pool->map, ptr, size_class);
     if (span->start != ptr || request.size <= LARGEST_SLAB_SIZE || request.size > LARGEST_REQUEST) {
         return NULL;

@@ -127,6 +127,16 @@ Test(resize, buffers_that_grow_in_turn_seldom_change_place) {
     check_pool(ta_host());
 }
 
+Test(resize, a_buffer_that_grows_in_small_steps_leaves_nothing_behind, .disabled = SANITIZED) {
+    size_t before = resident_bytes();
+    char *buffer = NULL;
+    for (size_t size = KIB; size <= 10 * MIB; size += KIB) {
+        buffer = ta_realloc(ta_host(), buffer, size, 0);
+        fill(buffer, size - KIB, size, 0);
+    }
+    assert_at_most(resident_bytes(), before + 11 * MIB);
+}
+
 Test(resize, a_large_buffer_that_is_hemmed_in_takes_its_pages_along, .disabled = SANITIZED) {
     char *buffer = make_hemmed_in(ta_host(), 200 * MIB);
     size_t peak = proc_field("/proc/self/status", "VmHWM") * KIB;
