@@ -201,6 +201,10 @@ size_t os_resident_bytes(char *start, size_t size) {
     return total;
 }
 
+bool os_is_mapped(void *start, size_t size) {
+    return syscall(SYS_msync, start, size, MS_ASYNC) == 0 || errno != ENOMEM;
+}
+
 bool os_has_locked_pages(void *start, size_t size) {
     /* On anonymous memory this does nothing but refuse a locked range. */
     return syscall(SYS_msync, start, size, MS_INVALIDATE) != 0 && errno == EBUSY;

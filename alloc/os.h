@@ -49,6 +49,7 @@ typedef void (*residency_visitor)(char *start, size_t size, bool resident, void 
 void os_visit_residency(char *start, size_t size, residency_visitor visit, void *context);
 size_t os_resident_bytes(char *start, size_t size);
 
+bool os_is_mapped(void *start, size_t size);
 /* Whether mlock or mlockall covers any of the range. */
 bool os_has_locked_pages(void *start, size_t size);
 /* Undoes what a buffer's user may have set with mprotect, MADV_DONTFORK, MADV_WIPEONFORK and
@@ -57,7 +58,8 @@ bool os_reset_attributes(void *start, size_t size);
 
 /* Moves the pages of `from` under `to`, which is mapped. `from` stays mapped and reads as zeros.
  * Before Linux 6.17 it must lie in one kernel mapping, or errno is EFAULT. It must have no locked
- * page, because the kernel would unlock the whole mapping. A failure may leave `to` unmapped. */
+ * page, because the kernel would unlock the whole mapping. A failure may have moved a part, and
+ * may leave `to` unmapped. */
 bool os_move_pages(void *from, void *to, size_t size);
 bool os_can_move_pages(void);
 /* Moves the mapping itself to addresses that are unmapped, so it needs no address space. */

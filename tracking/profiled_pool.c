@@ -171,7 +171,7 @@ static NOINLINE void tagged_deallocate(ta_allocator *self, void *ptr, ta_stream 
 static void *tagged_resize(ta_allocator *self, void *ptr, struct resize request) {
     struct profiled *profiled = as_profiled(self);
     struct buffer_map *map = &profiled->wrapper.records.map;
-    const void *key = resizing_key(&request);
+    const void *key = NULL;
     size_t old_size = read_tag(profiled, ptr, true);
     if (old_size == 0) {
         return NULL;
@@ -179,7 +179,7 @@ static void *tagged_resize(ta_allocator *self, void *ptr, struct resize request)
     if (is_watched(profiled)) {
         profiled_sample_if_due();
         lock_acquire(&profiler_lock);
-        buffer_map_rekey(map, ptr, key);
+        key = records_set_aside(&profiled->wrapper.records, ptr);
         lock_release(&profiler_lock);
     }
 
@@ -190,7 +190,7 @@ static void *tagged_resize(ta_allocator *self, void *ptr, struct resize request)
 
     if (is_watched(profiled)) {
         lock_acquire(&profiler_lock);
-        struct buffer *buffer = buffer_map_rekey(map, key, now);
+        struct buffer *buffer = key ? buffer_map_rekey(map, key, now) : NULL;
         if (!buffer) {
             record_unless_known(profiled, now, size);
         } else if (resized) {

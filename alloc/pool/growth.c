@@ -212,7 +212,10 @@ static struct range move_pages_under(struct heap *heap, struct range *target, si
         if (moved < size) {
             /* A new mapping will not have what was wrong with this one. */
             struct range rest = {source.start + moved, size - moved};
-            heap->regions.can_move &= heap_unmap(heap, vacated ? vacated->after : donor, rest);
+            if (!heap_unmap(heap, vacated ? vacated->after : donor, rest)) {
+                os_discard(rest.start, rest.size);
+                heap->regions.can_move = false;
+            }
             return (struct range){room.start + moved, size - moved};
         }
         heap->move_debt += heap->move_debt < MOST_MOVE_DEBT;
@@ -243,6 +246,10 @@ static bool fill(struct heap *heap, struct span *hole, struct fresh *fresh) {
     struct range lost = {0};
     for (size_t i = 0; i < fresh->count && lost.size == 0; i++) {
         struct range *range = &fresh->ranges[i];
+        /* Untouched pages that were released since may now get used ones in their place. */
+        if (ranges_overlap(*range, untouched)) {
+            untouched = (struct range){0};
+        }
         lost = move_pages_under(heap, range, heap_unit(heap));
         if (range->start == range_end(untouched)) {
             untouched.size += range->size;
@@ -334,6 +341,20 @@ bool heap_can_relocate(const struct heap *heap, const struct span *span) {
            pages_may_move(&heap->regions) && pages_are_on_demand(&heap->regions, span->start);
 }
 
+/* A move that fails may have moved any of the pages, and may have unmapped any of the target. The
+ * target was zeros, so a page there that is not has to go back. */
+static void take_back(struct range from, char *to) {
+    size_t page = os_page_size();
+    for (size_t offset = 0; offset < from.size; offset += page) {
+        char *moved = to + offset;
+        if (os_is_mapped(moved, page) &&
+            (moved[0] != 0 || memcmp(moved, moved + 1, page - 1) != 0)) {
+            os_discard(from.start + offset, page); /* which tells registration caches */
+            memcpy(from.start + offset, moved, page);
+        }
+    }
+}
+
 /* Moves a buffer's pages to part of an unmapped hole, and returns the warm hole that then has them.
  * `*vacated` is the state in which that leaves `from`. NULL, with `from` intact, on failure. */
 static struct span *move_contents(struct heap *heap, struct range from, struct span *hole, char *to,
@@ -355,10 +376,34 @@ static struct span *move_contents(struct heap *heap, struct range from, struct s
     }
     if (moved > 0) {
         pages_warm(&heap->regions, (struct range){from.start, moved}, false);
-        memcpy(from.start, to, moved);
     }
+    take_back(from, to);
     abandon(heap, warmed, target);
     return NULL;
+}
+
+/* Gives the whole pages of `part` of a hole the default attributes. */
+static void reset_attributes(struct heap *heap, struct span *hole, struct range part) {
+    struct range pages = aligned_part(part, os_page_size());
+    if (pages.size > 0 && !os_reset_attributes(pages.start, pages.size)) {
+        heap_unmap(heap, hole, pages);
+    }
+}
+
+/* Frees a span whose middle has been moved away, which has left that part `vacated`. */
+static void free_vacated(struct heap *heap, struct span *span, enum span_state vacated) {
+    struct range old = span_range(span);
+    struct range middle = movable_part(heap, span);
+    struct span *gap = heap_convert(heap, heap_give(heap, span), middle, vacated);
+    struct span *before = gap->before;
+    struct span *after = gap->after;
+    if (vacated == SPAN_COLD && !heap_unmap(heap, gap, middle)) {
+        reset_attributes(heap, gap, middle);
+    }
+    reset_attributes(heap, before, (struct range){old.start, (size_t)(middle.start - old.start)});
+    reset_attributes(
+        heap, after,
+        (struct range){range_end(middle), (size_t)(range_end(old) - range_end(middle))});
 }
 
 struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
@@ -398,10 +443,7 @@ struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
     /* The old place can merge with the new one, so it is given up only once that is carved. */
     size_t peak = heap->recent_peak;
     struct span *relocated = heap_carve(heap, warmed, (size_t)(start - warmed->start), size);
-    struct span *gap = heap_convert(heap, heap_give(heap, span), middle, vacated);
-    if (vacated == SPAN_COLD) {
-        heap_unmap(heap, gap, middle);
-    }
+    free_vacated(heap, span, vacated);
     heap->recent_peak = max_size(peak, heap->used_bytes);
     settle(heap, span_range(relocated), growth);
     return relocated;

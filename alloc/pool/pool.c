@@ -217,6 +217,7 @@ NOINLINE void pool_free_span_from(struct pool *pool, struct span *span, size_t k
         page_map_clear(&pool->map, span->start);
         freed = span;
     } else if (heap_reserve_spans(heap, 1)) {
+        span->flags.resets_attributes = may_have_attributes(span);
         freed = heap_split(heap, span, span->size - keep);
         page_map_set(&pool->map, span->start, uncached_class(keep), span);
     }

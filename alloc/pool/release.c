@@ -15,6 +15,8 @@ bool heap_unmap(struct heap *heap, struct span *hole, struct range part) {
         return false;
     }
     heap_convert(heap, hole, part, SPAN_UNMAPPED);
+    /* Or the map would come to have entries in memory for every address that was ever used. */
+    page_map_discard(heap->map, part.start, part.size);
     return true;
 }
 

@@ -8,8 +8,8 @@
 
 /* Holes cannot merge across regions, so one that costs only addresses is large. */
 #define ON_DEMAND_REGION (16 * GIB)
-/* An upstream's buffers may count against a limit, so they double up to this size and then grow by
- * an eighth. */
+/* An upstream's buffers may count against a limit, so regions start with room for a few requests,
+ * double up to this size, and then grow by an eighth. */
 #define DOUBLED_REGION (32 * MIB)
 /* Released under one hold of the lock: a millisecond or so of the kernel's time. */
 #define RELEASE_SLICE (64 * MIB)
@@ -110,7 +110,8 @@ struct region *pool_new_region(struct pool *pool, size_t needed) {
     pool_return_regions(pool, useless);
     struct region *region =
         heap->regions.can_map_on_demand ? reserve_region(&heap->regions, needed, mapped) : NULL;
-    size_t preferred = max_size(min_size(mapped, DOUBLED_REGION), mapped / 8);
+    size_t preferred =
+        max_size(min_size(max_size(mapped, 16 * needed), DOUBLED_REGION), mapped / 8);
     return region ? region : fetch_region(pool, needed, preferred);
 }
 

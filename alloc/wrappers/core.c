@@ -7,6 +7,13 @@
 
 static struct records *records_of(ta_allocator *self) { return &((struct wrapper *)self)->records; }
 
+const void *records_set_aside(struct records *records, const void *ptr) {
+    /* Odd, so that it is no buffer's address. */
+    const void *key =
+        (const void *)(++records->resizes * 2 + 1); /* NOLINT(performance-no-int-to-ptr) */
+    return buffer_map_rekey(&records->map, ptr, key) ? key : NULL;
+}
+
 void wrapper_destroy(ta_allocator *self) {
     buffer_map_destroy(&records_of(self)->map);
     allocator_release(self->upstream);
@@ -24,11 +31,10 @@ void *wrapper_resize(struct wrapper *wrapper, void *ptr, struct resize request,
                      resize_counter count) {
     struct records *records = &wrapper->records;
     ta_allocator *upstream = wrapper->base.upstream;
-    const void *key = resizing_key(&request);
     lock_acquire(records->lock);
-    bool is_ours = buffer_map_rekey(&records->map, ptr, key) != NULL;
+    const void *key = records_set_aside(records, ptr);
     records_unlock(records);
-    if (!is_ours) {
+    if (!key) {
         return NULL;
     }
 

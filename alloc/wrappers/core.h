@@ -14,11 +14,13 @@
 
 struct records {
     struct lock *lock;
+    size_t resizes;
     struct buffer_map map;
 };
 
 static inline void records_init(struct records *records, struct lock *lock) {
     records->lock = lock;
+    records->resizes = 0;
     buffer_map_init(&records->map);
 }
 
@@ -56,11 +58,9 @@ static inline size_t records_size_of(struct records *records, const void *ptr) {
     return buffer_map_size_of(&records->map, records->lock, ptr);
 }
 
-/* The key of a buffer's record while the upstream may be moving the buffer. It is odd, so it is no
- * buffer's address, and it is made from a local variable's, so it is no other call's key. */
-static inline const void *resizing_key(const struct resize *local) {
-    return (const char *)local + 1;
-}
+/* Needs the lock. Puts the record of `ptr` under a key of its own, for while the upstream may be
+ * moving the buffer, and returns the key for buffer_map_rekey. NULL if there is no such record. */
+const void *records_set_aside(struct records *records, const void *ptr);
 
 /* ---- A wrapper with such records. It is the first member of the wrapper's own struct. ---- */
 

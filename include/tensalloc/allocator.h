@@ -104,8 +104,8 @@ TA_API bool ta_owns(ta_allocator *allocator, const void *ptr);
 typedef struct ta_stats {
     size_t struct_size;    /* set by the caller to sizeof(ta_stats) */
     size_t live_bytes;     /* in buffers, at their allocated size */
-    size_t idle_bytes;     /* kept in memory for reuse */
-    size_t reserved_bytes; /* address space, in memory or not */
+    size_t idle_bytes;     /* kept in memory for reuse; not pages that nobody has touched */
+    size_t reserved_bytes; /* mapped, whether in memory or not */
 } ta_stats;
 
 TA_API ta_error ta_get_stats(ta_allocator *allocator, ta_stats *stats);

@@ -6,8 +6,9 @@
 
 /* The tuned default: a pool over ta_jemalloc(). Never NULL and never destroyed.
  *
- * The first call reads TENSALLOC_DECAY_SECONDS, TENSALLOC_MAX_IDLE and TENSALLOC_HUGE_PAGES. While
- * one of them is bad, the result is an allocator that fails every request, naming the variable. */
+ * The first call reads TENSALLOC_DECAY_SECONDS, TENSALLOC_MAX_IDLE, TENSALLOC_HUGE_PAGES and
+ * TENSALLOC_PAGE_MOVES. While one of them is bad, the result is an allocator that fails every
+ * request, naming the variable. */
 TA_API ta_allocator *ta_host(void);
 
 /* The library's private jemalloc, for any size. Never NULL and never destroyed. It is not the
@@ -41,7 +42,9 @@ typedef struct ta_pool_options {
 /* A best-fit pool that carves buffers from large regions of `upstream`, which must be host memory
  * without streams. NULL options are the defaults. Without TA_CAN_DISCARD_PAGES upstream, the pool
  * leaves the pages alone, gives back only whole regions, and has no idle cap. The background thread
- * may call `upstream`, so release the pool before tearing down what that depends on. */
+ * may call `upstream`, so release the pool before tearing down what that depends on.
+ *
+ * With TENSALLOC_PAGE_MOVES=off in the environment, the pool never moves pages. */
 TA_API ta_allocator *ta_pool_new(ta_allocator *upstream, const ta_pool_options *options);
 
 /* Read and change the options of ta_host() or another pool, at any time. Set `struct_size` before

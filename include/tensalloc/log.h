@@ -15,6 +15,8 @@
  * profile: otherwise they are empty and 0. Names are cut at 1,024 bytes, and a backslash or control
  * character in them is written as \xNN.
  *
+ * A buffer that is resized in place gets a "free" line and then an "allocate" line.
+ *
  * A free is logged before its address can be handed out again. `out` must outlive the wrapper, and
  * should be line-buffered if the process may fork or be killed. A write that fails does not fail
  * the request; ferror(out) tells. */

@@ -9,7 +9,10 @@
 
 /* A wrapper, over an upstream of any kind, whose buffers profiles see. Those already alive when a
  * profile begins count as "(before profile)". During a profile, its out-of-memory message also
- * names the running op and the largest holders. */
+ * names the running op and the largest holders.
+ *
+ * Straight over a pool, it takes no lock of its own while no profile is active. That holds for
+ * seven wrappers on one pool. Further ones, and those over other allocators, share one lock. */
 TA_API ta_allocator *ta_profiled_new(ta_allocator *upstream);
 
 /* What a scope can say of where it is in the program, besides its name. */

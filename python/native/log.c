@@ -44,6 +44,9 @@ static int open_for_appending(const char *name, int flags) {
     }
     fcntl(first, F_SETFL, O_APPEND); /* O_NONBLOCK is for opening only */
     int moved = fcntl(first, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
+    if (moved < 0 && first <= STDERR_FILENO) { /* what the program prints must not land here */
+        moved = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    }
     if (moved < 0) {
         return first;
     }

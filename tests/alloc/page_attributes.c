@@ -92,6 +92,27 @@ Test(page_attributes, the_next_user_is_not_locked) { reuse_after(lock_pages, 0);
 Test(page_attributes, a_child_has_the_next_users_pages) { reuse_after(madvise, MADV_DONTFORK); }
 Test(page_attributes, and_their_contents) { reuse_after(madvise, MADV_WIPEONFORK); }
 
+Test(page_attributes, a_resized_buffer_leaves_none_behind) {
+    static const size_t sizes[] = {20 * MIB, 60 * MIB};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        ta_allocator *pool = ta_pool_new(ta_jemalloc(), NULL);
+        ta_alloc(pool, 300 * KIB, 0);
+        char *first = ta_alloc(pool, 40 * MIB, 0);
+        ta_alloc(pool, 4 * MIB, 0);
+        struct range pages = aligned_part((struct range){first, 19 * MIB}, 4 * KIB);
+        cr_assert_eq(madvise(pages.start, pages.size, MADV_DONTFORK), 0);
+        ta_free(pool, ta_realloc(pool, first, sizes[i], 0));
+        bool was_reused = false;
+        for (size_t k = 0; k < 12; k++) {
+            struct range next = {alloc_stamped(pool, MIB), MIB};
+            was_reused |= ranges_overlap(next, pages);
+            cr_assert(survives_in_child(check_stamp, &next));
+        }
+        cr_assert(was_reused);
+        ta_release(pool);
+    }
+}
+
 Test(page_attributes, addresses_that_someone_else_has_mapped_are_left_to_them) {
     char *first = alloc_stamped(ta_host(), MIB);
     char *theirs = first + 8 * MIB;

@@ -164,6 +164,25 @@ Test(pool, calloc_gives_zeros_whatever_the_memory_has_been_through) {
     check_pool(ta_host());
 }
 
+Test(pool, calloc_clears_pages_that_were_moved_to_where_untouched_ones_were) {
+    for (size_t shortfall = 0; shortfall < 2 * MIB; shortfall += 300 * KIB) {
+        ta_allocator *pool = ta_pool_new(ta_jemalloc(), NULL);
+        char *dirty[4];
+        for (size_t i = 0; i < COUNT(dirty); i++) {
+            dirty[i] = memset(ta_alloc(pool, 6 * MIB, 0), 0xff, 6 * MIB);
+            ta_alloc(pool, 2 * MIB - (i == 3 ? shortfall + 40 * KIB : 0), 0);
+        }
+        ta_free(pool, ta_alloc(pool, 7 * MIB, 0));
+        ta_trim(pool);
+        for (size_t i = 0; i < COUNT(dirty); i++) {
+            ta_free(pool, dirty[i]);
+        }
+        char *zeros = ta_calloc(pool, 7680, KIB, 0);
+        cr_assert(zeros[0] == 0 && memcmp(zeros, zeros + 1, 7680 * KIB - 1) == 0);
+        ta_release(pool);
+    }
+}
+
 struct crowd {
     pthread_barrier_t filled;
     pthread_barrier_t trimmed;

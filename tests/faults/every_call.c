@@ -10,7 +10,7 @@
 
 /* Makes a layer over `upstream`, which is NULL for the first. */
 typedef ta_allocator *(*layer_maker)(ta_allocator *upstream);
-enum { MAX_LAYERS = 4, BUFFERS = 24 };
+enum { MAX_LAYERS = 4, BUFFERS = 24, MARK_STRIDE = 1 << 19 };
 
 /* Shared with the child that runs the program. */
 struct trial {
@@ -41,7 +41,9 @@ static void check_counters(void) {
     for (size_t i = 0; i < BUFFERS; i++) {
         requested += buffers[i].size;
         allocated += ta_allocated_size(top, buffers[i].ptr);
-        CHECK(!buffers[i].ptr || buffers[i].ptr[0] == (char)(i + 1));
+        for (size_t at = 0; at < buffers[i].size; at += MARK_STRIDE) {
+            CHECK(buffers[i].ptr[at] == (char)(i + 1));
+        }
     }
     if (ta_allocator_can(top, TA_CAN_TELL_STATS)) {
         CHECK(stats_of(top).live_bytes == allocated);
@@ -79,10 +81,10 @@ static void resize(size_t i, size_t size) {
         ptr = request(i, size);
     }
     CHECK(ptr && (buffers[i].ptr || !is_zeroed(i) || (ptr[0] == 0 && ptr[size / 2] == 0)));
-    if (!buffers[i].ptr) {
-        ptr[0] = (char)(i + 1);
-        ptr[size / 2] = (char)(i + 1);
+    for (size_t at = round_up(buffers[i].size, MARK_STRIDE); at < size; at += MARK_STRIDE) {
+        ptr[at] = (char)(i + 1);
     }
+    ptr[size / 2] = (char)(i + 1);
     buffers[i].ptr = ptr;
     buffers[i].size = size;
     total_bytes += size;

@@ -160,6 +160,12 @@ WRAP(bool, os_move_pages, void *from, void *to, size_t size) {
     check_range(from, size, machine.page);
     machine.moves += check_range(to, size, machine.page);
     if (fails()) {
+        /* The worst that kernels do: one half is moved, and the other half's target is gone. */
+        size_t half = round_down(size / 2, (size_t)getpagesize());
+        if (half > 0 && __real_os_move_pages(from, to, half)) {
+            __real_munmap((char *)to + half, size - half);
+        }
+        errno = fault.lasting ? ENOMEM : EFAULT;
         fault.has_failed_a_move = true;
         return false;
     }
