@@ -200,8 +200,10 @@ static bool has_time_for_reset(struct pool *pool) {
     return true;
 }
 
+/* Memcheck would report the calls as uses of freed memory. */
 static bool should_reset(struct pool *pool, const struct span *span) {
     return may_have_attributes(span) && pool->heap.regions.can_discard &&
+           pool->marks.checker != CHECKER_MEMCHECK &&
            (span->flags.resets_attributes || has_time_for_reset(pool));
 }
 
