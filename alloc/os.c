@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
@@ -98,6 +99,14 @@ bool os_forbids_huge_pages(void) {
 }
 
 size_t os_physical_memory(void) { return (size_t)get_phys_pages() * os_page_size(); }
+
+size_t os_cpu_count(void) { return (size_t)get_nprocs(); }
+
+size_t os_peak_resident_bytes(void) {
+    /* The figure is the process's either way, and this does not sum the times of all threads. */
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? (size_t)usage.ru_maxrss * KIB : 0;
+}
 
 void *os_map(size_t size, size_t alignment) {
     size_t padding = excess_over(alignment, os_page_size());

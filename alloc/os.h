@@ -23,6 +23,9 @@ size_t os_huge_page_size(void);
 /* Whether the administrator has turned them off. */
 bool os_forbids_huge_pages(void);
 size_t os_physical_memory(void);
+size_t os_cpu_count(void);
+/* The most that the process has had in memory. */
+size_t os_peak_resident_bytes(void);
 
 /* Private, zeroed and counted against the kernel's commit limit. NULL on failure. */
 void *os_map(size_t size, size_t alignment);

@@ -8,7 +8,6 @@
 
 #include <string.h>
 
-#define BUDGET (8 * MIB)
 #define BATCH_BYTES (256 * KIB)
 enum {
     MAX_CAPACITY = 4096,
@@ -59,12 +58,14 @@ static void try_growing(struct cache *cache, struct heap *heap, unsigned size_cl
     size_t size = class_size(size_class);
     size_t more = stack->capacity > 0 ? stack->capacity : blocks_in_a_span(size_class);
     more = min_size(more, MAX_CAPACITY - stack->capacity);
-    if (cache->capacity_bytes + more * size > BUDGET) {
+    if (cache->capacity_bytes + more * size > cache->budget) {
         if (++cache->denials % DENIALS_PER_THEFT != 0) {
             return;
         }
         steal_capacity(cache, heap, size_class);
-        more = min_size(more, (BUDGET - cache->capacity_bytes) / size);
+        while (more * size > excess_over(cache->budget, cache->capacity_bytes)) {
+            more /= 2;
+        }
     }
     size_t capacity = stack->capacity + more;
     if (capacity > cache->room[size_class]) {

@@ -22,6 +22,7 @@ struct cache {
     atomic_bool claimed;
     struct lock lock; /* held by a claimer, or by the owner off its fast path */
     unsigned next_victim;
+    size_t budget; /* for `capacity_bytes`; set it before a refill or a spill */
     size_t capacity_bytes;
     size_t denials;
     struct stack stacks[CLASS_COUNT];
@@ -40,6 +41,7 @@ struct cache_table {
     struct cache_slot slots[CACHE_SLOTS];
     struct lock lock;
     bool can_fence;
+    size_t full_budgets; /* how many threads can each have one */
     atomic_size_t count;
     uint16_t taken[CACHE_SLOTS]; /* the first `count` name the slots in use */
     /* A cache with no owner, where batches pass from threads that free to threads that allocate
@@ -120,6 +122,8 @@ size_t cache_bytes(const struct cache *cache);
 /* ---- cache_table.c: all of a pool's. These take their own locks. ---- */
 
 void cache_table_init(struct cache_table *table);
+/* What one cache may hold, given how many there are now. */
+size_t caches_budget(const struct cache_table *table);
 /* This thread's cache, or NULL. */
 struct cache *cache_find(struct cache_table *table);
 /* Makes one for a thread that has none. NULL if there is no slot or no memory. */

@@ -1,7 +1,9 @@
 #include "alloc/jemalloc_base.h"
 #include "alloc/pool/cache.h"
 
-enum { PROBES = 8 };
+enum { PROBES = 8, FEWEST_FULL_BUDGETS = 16 };
+#define FULL_BUDGET (8 * MIB)
+#define SMALLEST_BUDGET (128 * KIB)
 
 static struct cache_slot *taken_slot(struct cache_table *table, size_t i) {
     return &table->slots[table->taken[i]];
@@ -25,6 +27,15 @@ static struct cache_slot *probe(struct cache_table *table, uintptr_t thread) {
 
 void cache_table_init(struct cache_table *table) {
     table->can_fence = os_enable_fencing_all_threads();
+    table->full_budgets = max_size(os_cpu_count(), FEWEST_FULL_BUDGETS);
+    table->depot.budget = FULL_BUDGET;
+}
+
+/* With many more threads than CPUs most caches lie unused at any time, so their sum has to fall. */
+size_t caches_budget(const struct cache_table *table) {
+    size_t full = table->full_budgets;
+    size_t count = max_size(atomic_load_explicit(&table->count, memory_order_relaxed), full);
+    return max_size(FULL_BUDGET * full / count * full / count, SMALLEST_BUDGET);
 }
 
 struct cache *cache_find(struct cache_table *table) {

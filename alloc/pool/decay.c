@@ -16,10 +16,11 @@ static const double RECLAIM_INTERVAL = 1.0;
  * there is less than this in all, little stays idle anyway. */
 #define ADDRESS_SPACE_FOR_A_THREAD (4 * GIB)
 
+/* One chunk on trial is the sample of density.h, which can wait. */
 static bool wants_watching(const struct pool *pool) {
     return heap_held_bytes(&pool->heap) >= WORTH_WATCHING &&
            pool->heap.regions.address_budget >= ADDRESS_SPACE_FOR_A_THREAD &&
-           (isfinite(pool->options.decay_seconds) || pool->heap.regions.chunks_on_trial > 0 ||
+           (isfinite(pool->options.decay_seconds) || pool->heap.regions.chunks_on_trial > 1 ||
             cgroup_is_limited());
 }
 
@@ -101,6 +102,31 @@ void pool_make_way(struct pool *pool, size_t growth) {
     if (reclaim || has_holes) {
         pool_shrink(pool, keep, reclaim ? 0 : WORTHWHILE_HOLE);
     }
+}
+
+/* Without us, freed tensors would have made room for what the program does next. The peak shows
+ * only growth beyond what has been given back, so a multiple of its rise goes back. A loop cannot
+ * make this happen for long, since its peak stops rising. */
+double pool_follow_process(struct pool *pool) {
+    enum { MULTIPLE = 16 };
+    static const double INTERVAL = 0.02;
+    struct heap *heap = &pool->heap;
+    size_t peak = os_peak_resident_bytes();
+    lock_acquire(&heap->lock);
+    size_t held = heap_held_bytes(heap);
+    size_t demand = heap_demand(heap);
+    bool follows = isfinite(pool->options.decay_seconds) && held >= 2 * SMALL_HEAP;
+    bool has_spare = follows && heap->idle_bytes >= max_size(demand / 8, SMALL_HEAP);
+    size_t rise = has_spare && pool->process_peak > 0 ? excess_over(peak, pool->process_peak) : 0;
+    bool acts = rise >= tolerance(demand);
+    if (acts || !has_spare || pool->process_peak == 0) {
+        pool->process_peak = has_spare ? peak : 0;
+    }
+    lock_release(&heap->lock);
+    if (acts) {
+        pool_shrink(pool, excess_over(held, MULTIPLE * rise), WORTHWHILE_HOLE);
+    }
+    return follows ? INTERVAL : INFINITY;
 }
 
 /* Returns whether any chunk's trial ended. */

@@ -129,13 +129,12 @@ static struct span *warm(struct heap *heap, struct span *hole, struct range part
     return heap_convert(heap, hole, part, SPAN_WARM);
 }
 
-/* A program with a few small buffers should not pay for a huge page either. */
 static bool starts_on_small_pages(const struct heap *heap, size_t size) {
     return (heap->regions.huge_pages == TA_HUGE_PAGES_DENSE && size >= TRIAL_SIZE) ||
-           (heap_held_bytes(heap) == 0 && size <= LARGEST_CLASS_SIZE);
+           density_is_low(&heap->density);
 }
 
-/* Nor should a small buffer that grows in small steps: its last huge page is a large part of it. */
+/* So does a small buffer that grows in small steps: its last huge page is a large part of it. */
 static bool grows_on_small_pages(const struct heap *heap, const struct span *span, size_t size) {
     return (size < TRIAL_SIZE && size - span->size < SMALL_STEP) ||
            starts_on_small_pages(heap, size);
@@ -295,6 +294,11 @@ static void settle(struct heap *heap, struct range grown, struct growth *growth)
 struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
                             struct growth *growth) {
     size_t room = size + alignment - GRANULE;
+    size_t held = heap_held_bytes(heap);
+    bool is_new_peak = heap->used_bytes + size > heap_demand(heap);
+    if (is_new_peak) {
+        growth->dense_chunk = density_look(&heap->density, &heap->regions);
+    }
     struct span *hole = NULL;
     while (!hole) {
         struct window window = choose_window(heap, room);
@@ -304,7 +308,12 @@ struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
         window.on_trial = starts_on_small_pages(heap, size);
         hole = prepare(heap, window, room, size, growth);
     }
+    if (is_new_peak) {
+        density_sample(&heap->density, &heap->regions, heap->untouched, held);
+    }
     struct span *span = heap_carve(heap, hole, hole_lead(hole, alignment), size);
+    /* glibc would have given such a buffer a mapping of its own, and unmapped it at its free. */
+    span->flags.resets_attributes = is_new_peak && size > LARGEST_CLASS_SIZE;
     settle(heap, span_range(span), growth);
     return span;
 }

@@ -8,6 +8,7 @@
 struct growth {
     bool refused;      /* the system would not map the pages, and the error is set */
     struct range mend; /* for os_collapse once the lock is dropped, if its size is not 0 */
+    char *dense_chunk; /* likewise, if it is not NULL */
 };
 
 /* As heap_take, but from any kind of hole. NULL if it was refused or needs another region. */

@@ -216,6 +216,7 @@ static void remove_region(struct heap *heap, struct region *region, struct regio
         put_spare(heap, span);
     }
     heap->untouched = (struct range){0};
+    heap->density = (struct density){0};
     page_map_discard(heap->map, region->start, region->size);
     if (is_reusable) {
         region->next = *removed;

@@ -9,6 +9,7 @@
 #define ALLOC_POOL_HEAP_H
 
 #include "alloc/lock.h"
+#include "alloc/pool/density.h"
 #include "alloc/pool/holes.h"
 #include "alloc/pool/page_map.h"
 #include "alloc/pool/region.h"
@@ -28,6 +29,7 @@ struct heap {
     size_t unmapped_holes;
     struct span *open_slabs[LAST_SLAB_CLASS + 1];
     struct regions regions;
+    struct density density;
     double move_debt; /* page moves that time has not yet made up for */
     double move_debt_time;
 };

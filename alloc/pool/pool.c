@@ -46,6 +46,7 @@ static NOINLINE void *allocate_in_class(struct pool *pool, unsigned size_class, 
     void *block = NULL;
     if (cache) {
         lock_acquire(&cache->lock);
+        cache->budget = caches_budget(&pool->caches);
         block = cache_refill(cache, cache_depot(&pool->caches), &pool->heap, size_class);
         lock_release(&cache->lock);
     } else {
@@ -160,6 +161,7 @@ static NOINLINE void free_in_class(struct pool *pool, void *block, unsigned size
     struct cache *cache = own_cache(pool);
     if (cache) {
         lock_acquire(&cache->lock);
+        cache->budget = caches_budget(&pool->caches);
         cache_spill(cache, cache_depot(&pool->caches), &pool->heap, size_class, block);
         lock_release(&cache->lock);
     } else {

@@ -40,6 +40,7 @@ struct pool {
     double wake_not_before;    /* after the thread failed to start */
     double reclaim_not_before; /* for the cgroup's sake */
     size_t used_at_last_tick;
+    size_t process_peak; /* since the heap has had memory to spare and not grown; or 0 */
     /* Written under the heap's lock, and read without it. */
     _Alignas(CACHE_LINE) atomic_bool needs_tending; /* after each use of the heap */
     atomic_bool watched;                            /* by the decay thread */
@@ -158,6 +159,9 @@ double pool_decay(struct pool *pool, double now);
 /* With no lock held: gives back as much as the cgroup is too full by, or will be once `growth` more
  * bytes are touched. */
 void pool_make_way(struct pool *pool, size_t growth);
+/* With no lock held: gives idle memory back if the rest of the process is raising its peak. Returns
+ * the seconds until it should look again. */
+double pool_follow_process(struct pool *pool);
 /* With the heap locked: forgets past demand. */
 void pool_forget_demand(struct pool *pool);
 

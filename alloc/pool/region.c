@@ -359,6 +359,7 @@ static void count_arrival(struct regions *regions, struct range from, char *to) 
         chunk->small_pages = origin->small_pages;
         chunk->split = origin->split;
         origin->split = false;
+        set_on_trial(regions, chunk, origin->on_trial);
     }
     regions->seams += count_seams(regions, target);
     update_advice(regions, target);
@@ -413,6 +414,30 @@ bool pages_move_mapping(struct regions *regions, struct range from, char *to) {
 
 /* ---- Trials ---- */
 
+bool pages_start_trial(struct regions *regions, char *chunk) {
+    if (only_small_pages(regions)) {
+        return false;
+    }
+    struct chunk_run run = run_of(regions, (struct range){chunk, 1});
+    set_on_trial(regions, &run.region->chunks[run.first], true);
+    update_advice(regions, run);
+    return true;
+}
+
+enum trial_state pages_check_trial(struct regions *regions, char *chunk) {
+    struct chunk_run run = run_of(regions, (struct range){chunk, 1});
+    struct chunk *state = &run.region->chunks[run.first];
+    if (!state->on_trial) {
+        return TRIAL_OVER;
+    }
+    if (os_resident_bytes(chunk, regions->chunk_size) <= regions->chunk_size / 2) {
+        return TRIAL_GOES_ON;
+    }
+    set_on_trial(regions, state, false);
+    update_advice(regions, run);
+    return state->small_pages ? TRIAL_OVER : TRIAL_PASSED;
+}
+
 /* The first chunk on trial at or above `address`, as a run of one; its region is NULL if none. */
 static struct chunk_run next_on_trial(const struct regions *regions, uintptr_t address) {
     struct chunk_run found = {0};
@@ -440,10 +465,5 @@ char *pages_end_trial(struct regions *regions, char **cursor) {
     }
     char *start = chunk_start(regions, run.region, run.first);
     *cursor = start + regions->chunk_size;
-    if (os_resident_bytes(start, regions->chunk_size) <= regions->chunk_size / 2) {
-        return NULL;
-    }
-    set_on_trial(regions, &run.region->chunks[run.first], false);
-    update_advice(regions, run);
-    return run.region->chunks[run.first].small_pages ? NULL : start;
+    return pages_check_trial(regions, start) == TRIAL_PASSED ? start : NULL;
 }

@@ -99,6 +99,18 @@ size_t pages_move(struct regions *regions, struct range from, char *to);
  * slow, but works when no more can be mapped. On failure nothing has changed. */
 bool pages_move_mapping(struct regions *regions, struct range from, char *to);
 
+/* Puts a warm chunk on trial. False if there are no huge pages to withhold. */
+bool pages_start_trial(struct regions *regions, char *chunk);
+
+enum trial_state {
+    TRIAL_GOES_ON,
+    TRIAL_PASSED, /* just now, so the chunk is for os_collapse */
+    TRIAL_OVER,
+};
+
+/* Ends a chunk's trial if more than half of it is in memory. */
+enum trial_state pages_check_trial(struct regions *regions, char *chunk);
+
 /* Looks at the first chunk on trial at or above `*cursor`, and moves the cursor past it, or to
  * NULL if there is none. If the chunk is dense, ends its trial and returns it for os_collapse. */
 char *pages_end_trial(struct regions *regions, char **cursor);

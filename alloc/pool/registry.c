@@ -91,7 +91,8 @@ static double decay_pools(void) {
             pool->visited = true;
             lock_release(&registry_lock);
             pool_make_way(pool, 0);
-            double due = fmin(pool_decay(pool, os_now()), cgroup_seconds_to_next_reading());
+            double due = fmin(pool_follow_process(pool), cgroup_seconds_to_next_reading());
+            due = fmin(due, pool_decay(pool, os_now()));
             lock_acquire(&registry_lock);
             pool->visited = false;
             wait = fmin(wait, due);

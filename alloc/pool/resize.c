@@ -102,8 +102,8 @@ void *pool_resize(ta_allocator *self, void *ptr, struct resize request) {
     }
 
     bool resets_attributes = span->flags.resets_attributes;
-    size_t size =
-        round_up(uncached_span_size(request.size), resets_attributes ? os_page_size() : GRANULE);
+    size_t size = round_up(uncached_span_size(request.size),
+                           request.alignment >= MAP_PAGE ? os_page_size() : GRANULE);
     if (size < span->size - span->slack) {
         pool_free_span_from(pool, span, size);
     } else if (size > span->size) {

@@ -68,6 +68,9 @@ void pool_return_regions(struct pool *pool, struct region *regions) {
 
 void pool_unlock_after_growth(struct pool *pool, size_t held_before, struct growth growth) {
     size_t held = heap_held_bytes(&pool->heap);
+    if (held > held_before) {
+        pool->process_peak = 0;
+    }
     pool_update_caching(pool);
     pool_update_tending(pool);
     lock_release(&pool->heap.lock);
@@ -76,6 +79,9 @@ void pool_unlock_after_growth(struct pool *pool, size_t held_before, struct grow
     }
     if (growth.mend.size > 0) {
         os_collapse(growth.mend.start, growth.mend.size);
+    }
+    if (growth.dense_chunk) {
+        os_collapse(growth.dense_chunk, pool->heap.regions.chunk_size);
     }
 }
 

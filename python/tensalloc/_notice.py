@@ -10,7 +10,7 @@ def write_stderr(text: str) -> None:
     """Write to the process's standard error, even if the script has replaced sys.stderr."""
     data = text.encode(errors="backslashreplace")
     with contextlib.suppress(OSError):  # closed, or a pipe that nobody reads
-        # If the script has closed it and opened a file that got its number, that is not inheritable.
+        # A file that the script has opened in its place is not inheritable.
         while data and os.get_inheritable(STDERR):
             data = data[os.write(STDERR, data) :]
 

@@ -47,11 +47,42 @@ Test(footprint, a_few_small_buffers_take_no_huge_page) {
     assert_at_most(resident_bytes(), before + MIB);
 }
 
+static size_t huge_bytes(void) {
+    return proc_field("/proc/self/smaps_rollup", "AnonHugePages") * KIB;
+}
+
+Test(footprint, buffers_that_are_hardly_written_get_no_huge_pages_until_others_are_filled) {
+    size_t before = resident_bytes();
+    for (size_t i = 0; i < 500; i++) {
+        memset(ta_alloc(ta_host(), 1000000, 0), 1, 100);
+    }
+    assert_at_most(resident_bytes(), before + 500 * 2 * os_page_size() + 8 * MIB);
+    size_t faults = page_faults();
+    for (size_t i = 0; i < 100; i++) {
+        alloc_stamped(ta_host(), 3000000);
+    }
+    if (huge_bytes() > 4 * MIB) {
+        assert_at_most(page_faults() - faults, 300000000 / os_page_size() / 10);
+    }
+}
+
+static bool has_made_room(void *pool) { return stats_of(pool).idle_bytes < 260 * MIB; }
+
+Test(footprint, idle_memory_goes_back_when_the_rest_of_the_process_grows) {
+    configure(86400, SIZE_MAX, TA_HUGE_PAGES_ON);
+    ta_free(ta_host(), alloc_stamped(ta_host(), 300 * MIB));
+    pool_follow_process((struct pool *)ta_host());
+    pool_follow_process((struct pool *)ta_host());
+    assert_at_most(300 * MIB, stats_of(ta_host()).idle_bytes);
+    memset(os_map(40 * MIB, 1), 1, 40 * MIB);
+    cr_assert(eventually(has_made_room, ta_host()));
+}
+
 Test(footprint, huge_pages_can_be_turned_off) {
     configure(5, SIZE_MAX, TA_HUGE_PAGES_OFF);
-    size_t before = proc_field("/proc/self/smaps_rollup", "AnonHugePages") * KIB;
+    size_t before = huge_bytes();
     alloc_stamped(ta_host(), 64 * MIB);
-    assert_at_most(proc_field("/proc/self/smaps_rollup", "AnonHugePages") * KIB, before + 4 * MIB);
+    assert_at_most(huge_bytes(), before + 4 * MIB);
 }
 
 Test(footprint, trim_gives_back_what_is_idle_around_live_buffers) {

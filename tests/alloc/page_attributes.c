@@ -70,9 +70,13 @@ static int lock_pages(void *start, size_t size, int unused) {
 }
 
 static void reuse_after(int (*set)(void *, size_t, int), int value) {
-    static const size_t requests[][2] = {{8 * KIB, 4 * KIB}, {3 * MIB, 4 * KIB}, {40 * MIB, 0}};
+    static const size_t requests[][2] = {
+        {8 * KIB, 4 * KIB}, {3 * MIB, 4 * KIB}, {8 * MIB, 0}, {40 * MIB, 0}};
     for (size_t i = 0; i < COUNT(requests); i++) {
         size_t size = requests[i][0];
+        if (size != 8 * MIB) { /* which is reset only because it makes the heap grow */
+            ta_free(ta_host(), ta_alloc(ta_host(), size + MIB, 0));
+        }
         char *first = ta_alloc(ta_host(), size, requests[i][1]);
         struct range pages = aligned_part((struct range){first, min_size(size, 3 * MIB)}, 4 * KIB);
         cr_assert_eq(set(pages.start, pages.size, value), 0);

@@ -220,6 +220,30 @@ Test(pool, trim_empties_the_caches_of_sleeping_threads_and_exit_retires_them) {
                 cache_bytes(&pool->caches.depot));
 }
 
+static void fill_cache_in_a_crowd(size_t index, void *shared) {
+    struct crowd *crowd = shared;
+    ta_free(ta_host(), ta_alloc(ta_host(), 64, 0));
+    pthread_barrier_wait(&crowd->filled);
+    for (size_t size = 5000; size <= ALWAYS_CACHED_SIZE; size += 500) {
+        ta_free(ta_host(), ta_alloc(ta_host(), size, 0));
+    }
+    pthread_barrier_wait(&crowd->trimmed);
+    struct cache_table *caches = &((struct pool *)ta_host())->caches;
+    if (index == 0) {
+        CHECK(caches_claim(caches) && caches_bytes(caches) <= 8 * MIB + 128 * 128 * KIB);
+        caches_unclaim(caches);
+    }
+    pthread_barrier_wait(&crowd->filled);
+}
+
+Test(pool, many_more_threads_than_cpus_get_small_caches) {
+    ((struct pool *)ta_host())->caches.full_budgets = 16;
+    struct crowd crowd;
+    pthread_barrier_init(&crowd.filled, NULL, 128);
+    pthread_barrier_init(&crowd.trimmed, NULL, 128);
+    run_threads(128, fill_cache_in_a_crowd, &crowd);
+}
+
 static void free_at_exit(void *buffer) {
     ta_free(ta_host(), buffer);
     fill_cache();
