@@ -2,7 +2,7 @@
 
 #include <sched.h>
 
-enum { SPINNING_ATTEMPTS = 6, YIELDING_ATTEMPTS = 4, FIRST_SPIN = 16, MOST_DOUBLINGS = 6 };
+enum { SPINNING_ATTEMPTS = 4, YIELDING_ATTEMPTS = 4, FIRST_SPIN = 64, MOST_DOUBLINGS = 6 };
 static const double NAP_SECONDS = 50e-6;
 
 static void relax_cpu(void) {
