@@ -43,8 +43,8 @@ static entry_point *entry_point_of(PyObject *function) {
 
 /* From 3.12 on CPython has a function for this, which also undoes its specialised calls. */
 static void set_entry_point(PyObject *function, entry_point replacement) {
-    typedef void (*setter)(PyObject *, entry_point);
-    setter set = (setter)dlsym(RTLD_DEFAULT, "PyFunction_SetVectorcall");
+    typedef void (*entry_point_setter)(PyObject *, entry_point);
+    entry_point_setter set = (entry_point_setter)dlsym(RTLD_DEFAULT, "PyFunction_SetVectorcall");
     if (set) {
         set(function, replacement);
     } else {
