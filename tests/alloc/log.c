@@ -2,11 +2,6 @@
 
 #include <unistd.h>
 
-static char *text;
-static size_t text_size;
-
-static FILE *open_text(void) { return open_memstream(&text, &text_size); }
-
 static ta_allocator *logged(void) {
     return ta_logged_new(ta_host(), fopen("/dev/null", "we")); // NOLINT(*.Stream): it lives to exit
 }
@@ -14,7 +9,9 @@ static ta_allocator *logged(void) {
 ENROL(logged)
 
 Test(log, has_the_op_step_size_and_allocator_of_each_request) {
-    FILE *out = open_text();
+    char *text = NULL;
+    size_t text_size = 0;
+    FILE *out = open_memstream(&text, &text_size);
     struct user_base base = {.limit = 1000};
     ta_allocator *upstream = user_base_new(&base);
     ta_allocator *log = wrapped(ta_logged_new(upstream, out), upstream);
@@ -56,20 +53,22 @@ static void churn(size_t index, void *log) {
 }
 
 Test(log, has_whole_lines_and_frees_an_address_before_it_is_reused) {
-    FILE *out = open_text();
+    /* Not a memory stream: ThreadSanitizer sees one grow, but not the lock that stdio holds. */
+    FILE *out = tmpfile();
+    CHECK(out);
     ta_allocator *log = ta_logged_new(ta_host(), out);
     run_threads(THREADS, churn, log);
     ta_release(log);
-    cr_assert_eq(fclose(out), 0);
+    cr_assert_eq(fseek(out, 0, SEEK_SET), 0);
 
     void *live[THREADS] = {0};
     size_t lines = 0;
-    char *rest = NULL;
-    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+    char line[256];
+    while (fgets(line, sizeof line, out)) {
         char *end = NULL;
         size_t thread = strtoul(strstr(line, "\t0\t") + 3, &end, 10) - MIB;
         void *ptr = (void *)strtoul(end, &end, 16);
-        CHECK(thread < THREADS && strcmp(end, "\thost\t") == 0);
+        CHECK(thread < THREADS && strcmp(end, "\thost\t\n") == 0);
         bool frees = strstr(line, "free") != NULL;
         for (size_t i = 0; i < THREADS; i++) {
             CHECK((live[i] == ptr) == (frees && i == thread));
@@ -78,7 +77,7 @@ Test(log, has_whole_lines_and_frees_an_address_before_it_is_reused) {
         lines++;
     }
     assert_size(lines, 2 * THREADS * PAIRS);
-    free(text);
+    cr_assert_eq(fclose(out), 0);
 }
 
 Test(log, serves_requests_that_it_cannot_write) {
