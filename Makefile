@@ -55,14 +55,15 @@ PYTHON_FLAGS = -DPy_LIMITED_API=0x030a0000 \
 	-isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
 GPU_SOURCES := $(if $(HAS_CUDA),$(filter-out %/without_cuda.c,$(wildcard gpu/*.c)),gpu/without_cuda.c)
-LIBRARY_SOURCES := $(wildcard alloc/*.c alloc/*/*.c tracking/*.c tracking/*/*.c) $(GPU_SOURCES)
-BENCH_SOURCES := $(wildcard bench/*.c)
-TEST_SOURCES := $(wildcard tests/support/*.c tests/alloc/*.c tests/tracking/*.c) \
-	tests/gpu/absent/driver.c
+LIBRARY_SOURCES := $(wildcard alloc/*.c alloc/*/*.c alloc/*/*/*.c tracking/*.c tracking/*/*.c) \
+	$(GPU_SOURCES)
+BENCH_SOURCES := $(wildcard bench/*.c $(patsubst %,bench/%/*.c,control worker workloads inputs reports))
+TEST_SOURCES := $(wildcard tests/support/*.c tests/alloc/*.c tests/alloc/*/*.c \
+	tests/tracking/*.c) tests/gpu/absent/driver.c
 GPU_TEST_SOURCES := $(wildcard tests/gpu/*.c)
 FAULT_TEST_SOURCES := $(wildcard tests/faults/*.c)
 DOUBLE_SOURCES := $(wildcard tests/gpu/double/*.c)
-CHECK_SOURCES := $(wildcard python/check/*.c)
+CHECK_SOURCES := $(wildcard gpu/check/*.c)
 NATIVE_SOURCES := $(wildcard python/native/*.c)
 objects = $(1:%.c=$(BUILD)/obj/%.o)
 quoted = '$(subst ','\'',$1)'
@@ -95,8 +96,8 @@ $(JEMALLOC)/libjemalloc_pic.a: scripts/build-jemalloc.sh | need-compiler
 $(call objects,$(LIBRARY_SOURCES)): FLAGS = $(LIBRARY_FLAGS)
 $(call objects,$(LIBRARY_SOURCES)): | $(JEMALLOC)/libjemalloc_pic.a $(if $(HWLOC_FLAGS),need-hwloc)
 # It takes Valgrind's header if that is there, and the tests need it to be.
-$(call objects,alloc/checker.c): | $(if $(filter test%,$(MAKECMDGOALS)),need-valgrind)
-$(call objects,$(BENCH_SOURCES)): FLAGS = $(HWLOC_FLAGS) $(CUDA_FLAGS)
+$(call objects,alloc/os/checker.c): | $(if $(filter test%,$(MAKECMDGOALS)),need-valgrind)
+$(call objects,$(BENCH_SOURCES)): FLAGS = -iquote bench $(HWLOC_FLAGS) $(CUDA_FLAGS)
 $(call objects,$(BENCH_SOURCES)): | need-compiler $(if $(HWLOC_FLAGS),need-hwloc)
 TEST_OBJECTS := $(call objects,$(TEST_SOURCES) $(GPU_TEST_SOURCES) $(FAULT_TEST_SOURCES) \
 	tests/gpu/absent/header.c)
@@ -185,7 +186,7 @@ $(BUILD)/_native.abi3.so: $(NATIVE_SOURCES) $(wildcard python/native/*.h) $(BUIL
 	@$(COMPILE) $(PYTHON_FLAGS) $(LDFLAGS) -fPIC -fvisibility=hidden -shared $(NATIVE_SOURCES) \
 		-fexceptions $(BESIDE_LIBRARY) -o $@
 
-$(BUILD)/tensalloc-check: $(CHECK_SOURCES) python/check/check.h $(BUILD)/$(SONAME)
+$(BUILD)/tensalloc-check: $(CHECK_SOURCES) gpu/check/check.h $(BUILD)/$(SONAME)
 	@echo "CC $@"
 	@$(COMPILE) $(CUDA_FLAGS) $(LDFLAGS) $(CHECK_SOURCES) $(BESIDE_LIBRARY) -ldl -o $@
 
@@ -289,8 +290,8 @@ test-packages: all env-test env-wheel need-c++ need-clang need-abi need-build-sy
 FUZZERS := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
 FUZZ_RUNS ?= 10000
 FUZZ_SEED ?= 1
-BENCH_PARSERS := $(addprefix bench/,buffer_list.c csv.c options.c profile_trace.c support.c trace.c)
-$(call objects,$(wildcard tests/fuzz/*.c)): FLAGS = $(INTERNAL)
+BENCH_PARSERS := $(wildcard bench/inputs/*.c) bench/control/options.c bench/support.c
+$(call objects,$(wildcard tests/fuzz/*.c)): FLAGS = $(INTERNAL) -iquote bench
 
 # The benchmark's parsers report a bad input by exiting, which tests/fuzz/fuzz.h turns into a jump.
 $(BUILD)/fuzz-%: $(call objects,tests/fuzz/%.c $(BENCH_PARSERS) $(LIBRARY_SOURCES)) \
@@ -361,7 +362,7 @@ bench-frameworks-gpu: site env-frameworks need-c++
 
 REPORT ?= $(BUILD)/bench.json
 chart: env-chart
-	$(BUILD)/env/chart/bin/python bench/chart.py "$(REPORT)" docs/performance.svg
+	$(BUILD)/env/chart/bin/python bench/reports/chart.py "$(REPORT)" docs/performance.svg
 
 # ---- Lint ----
 
@@ -384,7 +385,7 @@ lint: env-lint env-frameworks need-ucx need-criterion need-hwloc need-c++ $(JEMA
 	$(LINT)/mypy --python-executable $(BUILD)/env/frameworks/bin/python
 	printf '%s\n' $(filter-out $(WITHOUT_HEADER),$(filter %.c,$(CODE))) | \
 		xargs -P "$$(nproc)" -I{} $(LINT)/clang-tidy --quiet {} \
-		-- $(LANGUAGE) $(INTERNAL) $(PYTHON_FLAGS) $(C_INCLUDES)
+		-- $(LANGUAGE) $(INTERNAL) -iquote bench $(PYTHON_FLAGS) $(C_INCLUDES)
 	$(LINT)/clang-tidy --quiet $(filter-out $(TENSORFLOW_SHIM),$(filter %.cpp,$(CODE))) \
 		-- -std=c++20 -Iinclude $(SHIM_INCLUDES)
 	$(LINT)/clang-tidy --quiet $(TENSORFLOW_SHIM) \

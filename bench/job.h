@@ -3,7 +3,7 @@
 #ifndef BENCH_JOB_H
 #define BENCH_JOB_H
 
-#include "trace.h"
+#include "inputs/trace.h"
 
 #include <limits.h>
 

@@ -1,12 +1,12 @@
 /* tensalloc-bench. One executable plays two parts. The controller chooses cases (catalog.h) and
  * subjects (subject.h), and for each measurement (schedule.h) starts a worker (launch.h). The
  * worker (worker.h) runs one workload (workload.h) against one allocator (heap.h). */
-#include "launch.h"
-#include "report_json.h"
-#include "report_text.h"
-#include "schedule.h"
+#include "control/launch.h"
+#include "control/schedule.h"
+#include "reports/report_json.h"
+#include "reports/report_text.h"
 #include "support.h"
-#include "worker.h"
+#include "worker/worker.h"
 
 #include <stdlib.h>
 

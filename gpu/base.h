@@ -3,8 +3,8 @@
 #define GPU_BASE_H
 
 #include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
 #include "alloc/error.h"
+#include "alloc/wrappers/buffer_map.h"
 
 enum {
     GPU_CAPABILITIES = TA_CAN_TELL_REQUESTED_SIZE | TA_CAN_TELL_ALLOCATED_SIZE |

@@ -1,6 +1,6 @@
 #include "gpu/device_block.h"
 
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "gpu/capture.h"
 
 #include <stdlib.h>

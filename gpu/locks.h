@@ -3,7 +3,7 @@
 #ifndef GPU_LOCKS_H
 #define GPU_LOCKS_H
 
-#include "alloc/lock.h"
+#include "alloc/os/lock.h"
 #include "gpu/driver.h"
 
 /* Before these come two for each device: one for its pools and one for its caches. */

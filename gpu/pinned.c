@@ -6,7 +6,7 @@
 #include "alloc/error.h"
 #include "alloc/numa/pages.h"
 #include "alloc/numa/policy.h"
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "gpu/base.h"
 #include "gpu/capture.h"
 #include "gpu/limbo.h"

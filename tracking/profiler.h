@@ -3,7 +3,7 @@
 #ifndef TRACKING_PROFILER_H
 #define TRACKING_PROFILER_H
 
-#include "alloc/lock.h"
+#include "alloc/os/lock.h"
 #include "tracking/analysis/analysis.h"
 #include "tracking/trace/writer.h"
 

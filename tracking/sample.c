@@ -1,5 +1,5 @@
 /* What the kernel says of the process, so that memory which passes no allocator of ours shows. */
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "alloc/pool/pool.h"
 #include "tracking/profiler.h"
 

@@ -1,7 +1,7 @@
 /* Scope handles, and which scope each thread is in. */
 #include "alloc/error.h"
 #include "alloc/ops.h"
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "tracking/profiler.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
 #include "alloc/error.h"
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "alloc/wrappers/core.h"
 #include "tracking/usage.h"
 

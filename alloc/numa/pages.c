@@ -3,8 +3,8 @@
 #include "alloc/numa/pages.h"
 
 #include "alloc/error.h"
-#include "alloc/listed_lock.h"
-#include "alloc/os.h"
+#include "alloc/os/listed_lock.h"
+#include "alloc/os/os.h"
 #include "alloc/wrappers/core.h"
 
 #include <errno.h>

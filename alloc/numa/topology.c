@@ -3,7 +3,7 @@
 #ifdef TA_HWLOC
 
 #include "alloc/error.h"
-#include "alloc/listed_lock.h"
+#include "alloc/os/listed_lock.h"
 
 #include <errno.h>
 #include <hwloc.h>

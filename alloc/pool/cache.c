@@ -2,7 +2,7 @@
  * for the whole cache. Bounding capacity, not contents, keeps counting off the fast path. */
 #include "alloc/pool/cache.h"
 
-#include "alloc/jemalloc_base.h"
+#include "alloc/host/jemalloc_base.h"
 #include "alloc/pool/blocks.h"
 #include "alloc/pool/slab.h"
 

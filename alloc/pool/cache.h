@@ -8,7 +8,7 @@
 #ifndef ALLOC_POOL_CACHE_H
 #define ALLOC_POOL_CACHE_H
 
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "alloc/pool/heap.h"
 
 struct stack {

@@ -1,4 +1,4 @@
-#include "alloc/jemalloc_base.h"
+#include "alloc/host/jemalloc_base.h"
 #include "alloc/pool/cache.h"
 
 enum { PROBES = 8, FEWEST_FULL_BUDGETS = 16 };

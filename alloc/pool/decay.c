@@ -1,6 +1,6 @@
 /* A pool is watched from when its heap is used until it has been quiet for a tick and has nothing
  * more to give back. So an idle process has no thread of ours, and no wake-ups. */
-#include "alloc/cgroup.h"
+#include "alloc/os/cgroup.h"
 #include "alloc/pool/pool.h"
 #include "alloc/pool/release.h"
 

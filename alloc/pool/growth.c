@@ -5,7 +5,7 @@
 #include "alloc/pool/growth.h"
 
 #include "alloc/error.h"
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "alloc/pool/release.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "alloc/pool/heap.h"
 
-#include "alloc/jemalloc_base.h"
+#include "alloc/host/jemalloc_base.h"
 
 static inline void put_spare(struct heap *heap, struct span *span) {
     span->next = heap->spare_spans;

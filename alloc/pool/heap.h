@@ -8,7 +8,7 @@
 #ifndef ALLOC_POOL_HEAP_H
 #define ALLOC_POOL_HEAP_H
 
-#include "alloc/lock.h"
+#include "alloc/os/lock.h"
 #include "alloc/pool/density.h"
 #include "alloc/pool/holes.h"
 #include "alloc/pool/page_map.h"

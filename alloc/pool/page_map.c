@@ -1,6 +1,6 @@
 #include "alloc/pool/page_map.h"
 
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 
 bool page_map_cover(struct page_map *map, const char *start, size_t size) {
     uintptr_t last = (uintptr_t)start + size - 1;

@@ -2,7 +2,7 @@
 #include "alloc/pool/pool.h"
 
 #include "alloc/error.h"
-#include "alloc/host.h"
+#include "alloc/host/host.h"
 #include "alloc/pool/release.h"
 #include "alloc/pool/slab.h"
 

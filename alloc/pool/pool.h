@@ -4,8 +4,8 @@
 #define ALLOC_POOL_POOL_H
 
 #include "alloc/allocator.h"
-#include "alloc/checker.h"
-#include "alloc/listed_lock.h"
+#include "alloc/os/checker.h"
+#include "alloc/os/listed_lock.h"
 #include "alloc/pool/blocks.h"
 #include "alloc/pool/cache.h"
 #include "alloc/pool/forecast.h"

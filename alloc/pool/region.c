@@ -1,9 +1,9 @@
 #include "alloc/pool/region.h"
 
-#include "alloc/address_space.h"
 #include "alloc/compiler.h"
-#include "alloc/jemalloc_base.h"
-#include "alloc/os.h"
+#include "alloc/host/jemalloc_base.h"
+#include "alloc/os/address_space.h"
+#include "alloc/os/os.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 /* The list of pools, for what must visit them all: the profiler's samples, a thread's exit, the
  * decay thread, and fork. */
-#include "alloc/cgroup.h"
-#include "alloc/jemalloc_base.h"
+#include "alloc/host/jemalloc_base.h"
+#include "alloc/os/cgroup.h"
 #include "alloc/pool/pool.h"
 #include "alloc/pool/release.h"
 

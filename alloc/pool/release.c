@@ -1,6 +1,6 @@
 #include "alloc/pool/release.h"
 
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 
 /* The kernel refuses to discard a page that its last user left locked; under mlockall, all. */
 enum { MAX_REFUSALS = 16 };

@@ -1,6 +1,6 @@
 #include "alloc/pool/slab.h"
 
-#include "alloc/jemalloc_base.h"
+#include "alloc/host/jemalloc_base.h"
 
 enum { MAX_SLOTS = 64, FEWEST_PAGES = 4, MOST_PAGES = 16 };
 

@@ -1,5 +1,5 @@
 #include "alloc/error.h"
-#include "alloc/jemalloc_base.h"
+#include "alloc/host/jemalloc_base.h"
 #include "alloc/pool/pool.h"
 #include "alloc/pool/release.h"
 

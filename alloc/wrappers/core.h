@@ -10,7 +10,7 @@
 #define ALLOC_WRAPPERS_CORE_H
 
 #include "alloc/allocator.h"
-#include "alloc/buffer_map.h"
+#include "alloc/wrappers/buffer_map.h"
 
 struct records {
     struct lock *lock;

@@ -1,5 +1,5 @@
 /* Buffers, DLPack and the log, with each request for memory failing in turn. */
-#include "alloc/dlpack.h"
+#include "alloc/tensor/dlpack.h"
 #include "tests/faults/inject.h"
 #include "tests/support/support.h"
 

@@ -1,6 +1,6 @@
 /* One program on each stack of layers, with each of its calls to the system or the user's base
  * failing in turn: once, which a retry may hide, and then until the program notices. */
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "tests/faults/inject.h"
 #include "tests/support/conformance.h"
 #include "tests/support/machines.h"

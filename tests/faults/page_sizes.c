@@ -1,7 +1,7 @@
 /* The pool on other machines' page sizes, where the kernel would refuse or round a range that is
  * aligned only to ours. */
-#include "alloc/address_space.h"
-#include "alloc/os.h"
+#include "alloc/os/address_space.h"
+#include "alloc/os/os.h"
 #include "alloc/pool/pool.h"
 #include "tests/faults/inject.h"
 #include "tests/support/support.h"

@@ -1,5 +1,5 @@
 /* The CSV that tensalloc-bench replays. */
-#include "bench/buffer_list.h"
+#include "bench/inputs/buffer_list.h"
 #include "tests/fuzz/fuzz.h"
 
 static void read_list(void *path) {

@@ -1,7 +1,7 @@
 /* The kernel's files about cgroups, which a sandbox may write in its own way. Form feeds divide the
  * input among them. */
-#include "alloc/cgroup.h"
 #include "alloc/compiler.h"
+#include "alloc/os/cgroup.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>

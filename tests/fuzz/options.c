@@ -1,5 +1,5 @@
 /* Sizes, lists of NUMA nodes, the environment's options and the benchmark's command line. */
-#include "bench/options.h"
+#include "bench/control/options.h"
 #include "alloc/numa/node_set.h"
 #include "alloc/pool/pool.h"
 #include "tests/fuzz/fuzz.h"

@@ -5,7 +5,7 @@ from importlib.machinery import SourceFileLoader
 
 import pytest
 
-from tensalloc._command.import_hook import call_after_import
+from tensalloc._import_hook import call_after_import
 
 
 @pytest.fixture

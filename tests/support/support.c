@@ -1,8 +1,8 @@
 #include "tests/support/support.h"
 
-#include "alloc/cgroup.h"
-#include "alloc/checker.h"
-#include "alloc/os.h"
+#include "alloc/os/cgroup.h"
+#include "alloc/os/checker.h"
+#include "alloc/os/os.h"
 
 #include <errno.h>
 #include <linux/filter.h>

@@ -1,5 +1,5 @@
 /* Where in the program a buffer came from, and what the process holds besides. */
-#include "alloc/os.h"
+#include "alloc/os/os.h"
 #include "alloc/pool/pool.h"
 #include "tests/support/conformance.h"
 #include "tests/tracking/fixture.h"

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensalloc import _adapters, _native
-from tensalloc._command.import_hook import call_after_import
+from tensalloc._import_hook import call_after_import
 from tensalloc._shim import Shim
 
 

@@ -3,7 +3,7 @@
 It passes by exiting with status 0. Otherwise the last line that it prints says why not.
 """
 
-EXIT_NOT_RUN = 77  # as in python/check/check.h
+EXIT_NOT_RUN = 77  # as in gpu/check/check.h
 
 
 def expect(condition: object, problem: str) -> None:

@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 from tensalloc import _adapters, _native, _ranks
 from tensalloc._command import interpreter
-from tensalloc._command.import_hook import call_after_import
 from tensalloc._command.text import terminal_width
 from tensalloc._host import configure
+from tensalloc._import_hook import call_after_import
 from tensalloc._notice import STDERR, notice, write_stderr
 from tensalloc._profile import GROUPINGS, Grouping, profile
 

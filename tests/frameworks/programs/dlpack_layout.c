@@ -1,5 +1,5 @@
 /* Compiles only if our DLPack definitions match the official header, which PyTorch ships. */
-#include "alloc/dlpack.h"
+#include "alloc/tensor/dlpack.h"
 #include "layout.h"
 
 #include <ATen/dlpack.h>

@@ -1,0 +1,12 @@
+/* Searches for the least address space in which a case succeeds, with a new worker for each try. */
+#ifndef BENCH_ADDRESS_LIMIT_H
+#define BENCH_ADDRESS_LIMIT_H
+
+#include "control/catalog.h"
+#include "control/subject.h"
+
+/* The first value is that limit over the case's parameter, which is its peak of live bytes. If
+ * the case fails under every limit, the answer is the last failure. */
+answer least_address_limit(const subject *who, const bench_case *what);
+
+#endif

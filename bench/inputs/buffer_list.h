@@ -1,0 +1,13 @@
+/* Reads a buffer list in MiniMalloc's CSV format, which docs/benchmarks.md describes. */
+#ifndef BENCH_BUFFER_LIST_H
+#define BENCH_BUFFER_LIST_H
+
+#include "inputs/trace.h"
+
+#include <stdbool.h>
+
+/* Dies, naming the line and the cause, unless the file is a valid list of one buffer or more. It
+ * may also be a profile's trace, of which `for_gpu` prefers the first GPU's buffers. */
+trace buffer_list_read(const char *path, bool for_gpu);
+
+#endif
