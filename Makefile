@@ -14,7 +14,8 @@
 # make bench-gpu         the GPU benchmarks; bench-frameworks-gpu for PyTorch and CuPy
 # make lint, format      check the code, or format it
 #
-# WERROR=1 makes warnings errors. Downloads and environments are kept in CACHE.
+# WERROR=1 makes warnings errors, and DEBUG=1 turns assertions on.
+# Downloads and environments are kept in CACHE.
 # CUDA_INCLUDE is the folder with cuda.h; where there is none, the library has no GPU support.
 
 BUILD ?= build
@@ -44,7 +45,9 @@ endif
 CUDA_FLAGS := $(if $(HAS_CUDA),-isystem $(CUDA_INCLUDE))
 HWLOC_FLAGS := $(if $(filter yes,$(HWLOC)),-DTA_HWLOC)
 LIBS := $(if $(HWLOC_FLAGS),-lhwloc) -ldl -lm
-INTERNAL := -I. -isystem $(JEMALLOC) $(CUDA_FLAGS) $(HWLOC_FLAGS)
+# The library checks its preconditions, invariants and lock order only in these builds.
+ASSERTIONS := $(if $(DEBUG)$(SANITIZE),,-DNDEBUG)
+INTERNAL := $(ASSERTIONS) -I. -isystem $(JEMALLOC) $(CUDA_FLAGS) $(HWLOC_FLAGS)
 LIBRARY_FLAGS := $(INTERNAL) -fPIC -fvisibility=hidden -fno-semantic-interposition
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer -DTA_RECORDS_FROM_MALLOC)
@@ -385,7 +388,7 @@ lint: env-lint env-frameworks need-ucx need-criterion need-hwloc need-c++ $(JEMA
 	$(LINT)/mypy --python-executable $(BUILD)/env/frameworks/bin/python
 	printf '%s\n' $(filter-out $(WITHOUT_HEADER),$(filter %.c,$(CODE))) | \
 		xargs -P "$$(nproc)" -I{} $(LINT)/clang-tidy --quiet {} \
-		-- $(LANGUAGE) $(INTERNAL) -iquote bench $(PYTHON_FLAGS) $(C_INCLUDES)
+		-- $(LANGUAGE) $(INTERNAL) -UNDEBUG -iquote bench $(PYTHON_FLAGS) $(C_INCLUDES)
 	$(LINT)/clang-tidy --quiet $(filter-out $(TENSORFLOW_SHIM),$(filter %.cpp,$(CODE))) \
 		-- -std=c++20 -Iinclude $(SHIM_INCLUDES)
 	$(LINT)/clang-tidy --quiet $(TENSORFLOW_SHIM) \

@@ -52,6 +52,7 @@ struct ta_allocator {
     const char *name;
     ta_memory_kind kind;
     int device;
+    int device_type; /* of device memory: DLPack's DLDeviceType, or 0 for CUDA */
     unsigned capabilities;
     bool immortal; /* not counted, so that threads do not fight over its cache line */
     atomic_size_t references;
@@ -93,6 +94,7 @@ static inline void allocator_init_wrapper(ta_allocator *self, const struct alloc
     self->name = name;
     self->kind = upstream->kind;
     self->device = upstream->device;
+    self->device_type = upstream->device_type;
     self->capabilities = capabilities;
     self->immortal = false;
     atomic_init(&self->references, 1);

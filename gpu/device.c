@@ -1,7 +1,7 @@
 #include "gpu/device.h"
 
 #include "alloc/compiler.h"
-#include "alloc/numa/policy.h"
+#include "alloc/hooks.h"
 
 #include <pthread.h>
 
@@ -96,7 +96,9 @@ static ta_error find_address(int ordinal, char address[PCI_ADDRESS_SIZE]) {
     return CU(DeviceGetPCIBusId, address, PCI_ADDRESS_SIZE, handle);
 }
 
-__attribute__((constructor)) static void offer_addresses(void) { find_gpu_address = find_address; }
+__attribute__((constructor)) static void install_hook(void) {
+    hooks_install_gpu_address(find_address);
+}
 
 ta_error device_open(int ordinal, const struct device **device) {
     TRY(device_check_ordinal(ordinal));

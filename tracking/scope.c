@@ -1,6 +1,6 @@
 /* Scope handles, and which scope each thread is in. */
 #include "alloc/error.h"
-#include "alloc/ops.h"
+#include "alloc/hooks.h"
 #include "alloc/os/os.h"
 #include "tracking/profiler.h"
 
@@ -296,6 +296,7 @@ static size_t describe_op(char *name, size_t size) {
     return step;
 }
 
-__attribute__((constructor)) static void observe_ops(void) {
-    op_observer = (struct op_observer){begin_op, end_op, describe_op};
+__attribute__((constructor)) static void install_hooks(void) {
+    static const struct op_hooks hooks = {begin_op, end_op, describe_op};
+    hooks_install_ops(&hooks);
 }

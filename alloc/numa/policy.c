@@ -1,15 +1,9 @@
 #include "alloc/numa/policy.h"
 
+#include "alloc/hooks.h"
+
 #include <string.h>
 #include <strings.h>
-
-static ta_error find_no_gpu(int device, char address[PCI_ADDRESS_SIZE]) {
-    address[0] = '\0';
-    return ta_set_error(TA_ERROR_NO_GPU, "no GPU %d: this tensalloc was built without cuda.h",
-                        device);
-}
-
-ta_error (*find_gpu_address)(int device, char address[PCI_ADDRESS_SIZE]) = find_no_gpu;
 
 /* Which nodes the text asks for. */
 enum choice { CHOICE_BAD, CHOICE_LISTED, CHOICE_ALL, CHOICE_NEAR_CPUS, CHOICE_NEAR_GPU };
@@ -81,7 +75,7 @@ ta_error policy_resolve(const char *text, struct policy *policy) {
                             text, MAX_NODES);
     }
     char gpu_address[PCI_ADDRESS_SIZE] = "";
-    if (choice == CHOICE_NEAR_GPU && find_gpu_address((int)gpu, gpu_address)) {
+    if (choice == CHOICE_NEAR_GPU && hook_find_gpu_address((int)gpu, gpu_address)) {
         return ta_error_code();
     }
     policy->is_local = choice == CHOICE_NEAR_CPUS;

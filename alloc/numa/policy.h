@@ -13,10 +13,4 @@ struct policy {
 /* On failure there is nothing to release. */
 ta_error policy_resolve(const char *text, struct policy *policy);
 
-enum { PCI_ADDRESS_SIZE = 32 };
-
-/* How alloc/ asks where a GPU is without depending on gpu/, which sets this as the library loads.
- */
-extern ta_error (*find_gpu_address)(int device, char address[PCI_ADDRESS_SIZE]);
-
 #endif

@@ -1,7 +1,7 @@
 #include "alloc/tensor/buffer.h"
 
 #include "alloc/error.h"
-#include "alloc/ops.h"
+#include "alloc/hooks.h"
 #include "alloc/tensor/dtype.h"
 #include "alloc/wrappers/log.h"
 
@@ -120,11 +120,11 @@ static void *allocate_as(const char *op, ta_allocator *allocator, size_t size) {
     if (!op) {
         return ta_alloc(allocator, size, 0);
     }
-    void *scope = op_observer.begin(op);
+    void *scope = hook_begin_op(op);
     const char *outer = log_name_op(op);
     void *data = ta_alloc(allocator, size, 0);
     log_name_op(outer);
-    op_observer.end(scope);
+    hook_end_op(scope);
     return data;
 }
 

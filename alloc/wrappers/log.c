@@ -1,7 +1,7 @@
 #include "alloc/wrappers/log.h"
 
 #include "alloc/error.h"
-#include "alloc/ops.h"
+#include "alloc/hooks.h"
 #include "alloc/os/listed_lock.h"
 #include "alloc/wrappers/core.h"
 
@@ -46,7 +46,7 @@ static char *append_name(char *end, const char *name, char terminator) {
 /* In one call, so that a line stays whole even in a file with no buffer. */
 static void write_line(struct logged *logged, const char *event, const void *ptr, size_t size) {
     char running_op[MAX_NAME + 1];
-    size_t step = op_observer.describe(running_op, sizeof running_op);
+    size_t step = hook_describe_op(running_op, sizeof running_op);
     char line[NUMBERS_SIZE + 2 * ESCAPED_NAME_SIZE];
     char *end = line + snprintf(line, NUMBERS_SIZE, "%d\t%s\t%zu\t%zu\t0x%" PRIxPTR "\t", getpid(),
                                 event, step, size, (uintptr_t)ptr);

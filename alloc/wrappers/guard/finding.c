@@ -1,6 +1,6 @@
 #include "alloc/wrappers/guard/finding.h"
 
-#include "alloc/ops.h"
+#include "alloc/hooks.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,7 +10,7 @@ static bool continues_a_character(char byte) { return ((unsigned char)byte & 0xc
 size_t name_running_op(char name[OP_NAME_SIZE]) {
     /* One byte more than fits, to see whether the cut falls inside a character. */
     char whole[OP_NAME_SIZE + 1];
-    size_t step = op_observer.describe(whole, sizeof whole);
+    size_t step = hook_describe_op(whole, sizeof whole);
     size_t length = strnlen(whole, OP_NAME_SIZE - 1);
     while (length > 0 && continues_a_character(whole[length])) {
         length--;
