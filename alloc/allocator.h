@@ -7,8 +7,6 @@
 
 enum { HOST_ALIGNMENT = 64, DEVICE_ALIGNMENT = 256 };
 
-struct pool;
-
 struct resize {
     size_t size;
     unsigned alignment;
@@ -41,8 +39,6 @@ struct allocator_ops {
     /* May be NULL. Told of a free that a wrapper above has refused; it must not free `ptr`. */
     void (*foreign_free)(ta_allocator *self, void *ptr);
     const struct page_ops *pages; /* may be NULL */
-    /* Only in a pool, or a group of them that takes their options: each, and NULL past the last. */
-    struct pool *(*pool_at)(ta_allocator *self, size_t index);
 };
 
 struct ta_allocator {

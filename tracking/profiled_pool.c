@@ -12,7 +12,7 @@ static const double SETTLING_SECONDS = 0.002;
 
 static struct pool *pool_at(const struct profiled *profiled, size_t index) {
     ta_allocator *upstream = profiled->wrapper.base.upstream;
-    return upstream->ops->pool_at(upstream, index);
+    return pool_behind(upstream, index);
 }
 
 /* The pool that `ptr` is in, or any if it is in none. */
@@ -261,7 +261,8 @@ static const struct allocator_ops inlined_ops = {
 void profiled_start_tagging(struct profiled *profiled) {
     ta_allocator *self = &profiled->wrapper.base;
     /* The pools of a group are reached only through it, so the first hands out numbers for all. */
-    profiled->tag_owner = self->upstream->ops->pool_at ? tags_take_owner(pool_at(profiled, 0)) : 0;
+    profiled->tag_owner =
+        pool_behind(self->upstream, 0) ? tags_take_owner(pool_at(profiled, 0)) : 0;
     if (profiled->tag_owner) {
         profiled->pool = self->upstream->ops == &pool_ops ? pool_at(profiled, 0) : NULL;
         self->ops = profiled->pool ? &inlined_ops : &tagged_ops;

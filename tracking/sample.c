@@ -22,14 +22,14 @@ static atomic_int wrappers_over_jemalloc;
 
 void sample_cover(ta_allocator *wrapper, int change) {
     ta_allocator *layer = wrapper;
-    while (layer->upstream && !layer->ops->pool_at) {
+    while (layer->upstream && !pool_behind(layer, 0)) {
         layer = layer->upstream;
     }
     if (layer == ta_jemalloc()) {
         wrappers_over_jemalloc += change;
-    } else if (layer->ops->pool_at && layer->kind == TA_MEMORY_HOST) {
+    } else if (pool_behind(layer, 0) && layer->kind == TA_MEMORY_HOST) {
         struct pool *pool;
-        for (size_t i = 0; (pool = layer->ops->pool_at(layer, i)); i++) {
+        for (size_t i = 0; (pool = pool_behind(layer, i)); i++) {
             pool->profiled_wrappers += change;
         }
     }

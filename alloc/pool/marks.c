@@ -77,8 +77,8 @@ static void marked_destroy(ta_allocator *self) {
 }
 
 static bool is_over_a_pool(const struct pool *pool) {
-    const ta_allocator *layer = pool->base.upstream;
-    while (layer && !layer->ops->pool_at) {
+    ta_allocator *layer = pool->base.upstream;
+    while (layer && !pool_behind(layer, 0)) {
         layer = layer->upstream;
     }
     return layer != NULL;

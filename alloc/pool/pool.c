@@ -13,8 +13,6 @@ enum { WAITS_FOR_CONTENTION = 32 };
  * being gone. */
 #define LARGE_ENOUGH_TO_RESET (32 * MIB)
 
-static inline struct pool *as_pool(ta_allocator *self) { return (struct pool *)self; }
-
 static struct cache *own_cache(struct pool *pool) {
     struct cache *cache = cache_at_home(&pool->caches);
     if (!cache) {
@@ -308,8 +306,11 @@ static void pool_destroy(ta_allocator *self) {
     ta_release(upstream);
 }
 
-static struct pool *pool_itself(ta_allocator *self, size_t index) {
-    return index == 0 ? as_pool(self) : NULL;
+size_t pool_held_bytes(struct pool *pool) {
+    lock_acquire(&pool->heap.lock);
+    size_t bytes = heap_held_bytes(&pool->heap);
+    lock_release(&pool->heap.lock);
+    return bytes;
 }
 
 const struct allocator_ops pool_ops = {
@@ -322,7 +323,6 @@ const struct allocator_ops pool_ops = {
     .stats = pool_stats,
     .trim = pool_trim,
     .destroy = pool_destroy,
-    .pool_at = pool_itself,
 };
 
 ta_allocator *ta_pool_new(ta_allocator *upstream, const ta_pool_options *options) {
@@ -371,8 +371,8 @@ ta_allocator *ta_pool_new(ta_allocator *upstream, const ta_pool_options *options
 
 /* Its first pool; or NULL, with the error set, if `allocator` is neither a pool nor a group. */
 static struct pool *require_pool(ta_allocator *allocator) {
-    if (allocator && allocator->ops->pool_at) {
-        return allocator->ops->pool_at(allocator, 0);
+    if (allocator && pool_behind(allocator, 0)) {
+        return pool_behind(allocator, 0);
     }
     if (!host_explain_failure(allocator)) {
         ta_set_error(TA_ERROR_INVALID_ARGUMENT, "allocator '%s' is not a pool",
@@ -398,7 +398,7 @@ ta_error ta_pool_set_options(ta_allocator *pool, const ta_pool_options *options)
     if (!self || pool_options_read(&ours, options)) {
         return ta_error_code();
     }
-    for (size_t next = 1; self; self = pool->ops->pool_at(pool, next++)) {
+    for (size_t next = 1; self; self = pool_behind(pool, next++)) {
         lock_acquire(&self->heap.lock);
         self->options = ours;
         regions_set_huge_pages(&self->heap.regions, ours.huge_pages);

@@ -9,6 +9,7 @@
 #include "alloc/pool/blocks.h"
 #include "alloc/pool/cache.h"
 #include "alloc/pool/forecast.h"
+#include "alloc/pool/group.h"
 #include "alloc/pool/growth.h"
 #include "alloc/wrappers/core.h"
 
@@ -94,6 +95,16 @@ static ALWAYS_INLINE bool pool_try_free(struct pool *pool, unsigned size_class, 
 }
 
 extern const struct allocator_ops pool_ops;
+
+/* Under a memory checker a pool has a copy of that table, in which this slot is unchanged. */
+static inline bool is_pool(const ta_allocator *allocator) {
+    return allocator->ops->owns == pool_ops.owns;
+}
+
+static inline struct pool *as_pool(ta_allocator *self) { return (struct pool *)self; }
+
+/* The memory that it holds, in use or idle. It takes the heap's lock and no other. */
+size_t pool_held_bytes(struct pool *pool);
 
 /* The size of the span for a buffer that no cache will hold. Buffers of a power-of-two size, laid
  * end to end, would meet in the same cache sets when a kernel streams through several. So each
