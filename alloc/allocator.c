@@ -6,7 +6,6 @@
 #include "alloc/sized_struct.h"
 
 #include <string.h>
-#include <tensalloc/host.h>
 
 #define MAX_ALIGNMENT GIB
 
@@ -79,11 +78,6 @@ void ta_free(ta_allocator *allocator, void *ptr) { deallocate(allocator, ptr, TA
 
 void ta_free_async(ta_allocator *allocator, void *ptr, ta_stream stream) {
     deallocate(allocator, ptr, stream);
-}
-
-void ta_deallocator(void *data, size_t len, void *arg) {
-    (void)len;
-    ta_free(arg ? arg : ta_host(), data);
 }
 
 void *ta_calloc(ta_allocator *allocator, size_t count, size_t size, size_t alignment) {

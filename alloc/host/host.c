@@ -1,7 +1,9 @@
 /* ta_host(): the process's pool, made on first use. */
 #include "alloc/host/host.h"
 
-#include "alloc/pool/pool.h"
+#include "alloc/allocator.h"
+#include "alloc/compiler.h"
+#include "alloc/pool/options.h"
 
 static _Atomic(ta_allocator *) host;
 
@@ -60,4 +62,9 @@ static NOINLINE ta_allocator *start_host(void) {
 ta_allocator *ta_host(void) {
     ta_allocator *started = atomic_load_explicit(&host, memory_order_acquire);
     return LIKELY(started) ? started : start_host();
+}
+
+void ta_deallocator(void *data, size_t len, void *arg) {
+    (void)len;
+    ta_free(arg ? arg : ta_host(), data);
 }

@@ -1,11 +1,7 @@
-/* The pool's table under a memory checker. Being a table of its own, it costs the usual one
- * nothing.
- *
- * A region is forbidden from when it arrives, and a buffer is allowed for exactly its requested
- * size. Each is followed by a gap, or an overrun would land in the next. There is no resizing:
- * the checkers' own realloc always moves a buffer, so that a stale pointer is caught. */
+#include "alloc/pool/marks.h"
+
 #include "alloc/error.h"
-#include "alloc/pool/pool.h"
+#include "alloc/pool/zeroing.h"
 
 #define GAP GRANULE
 
@@ -13,12 +9,12 @@ static struct marks *marks_of(ta_allocator *self) { return &((struct pool *)self
 
 static void *marked_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
     struct marks *marks = marks_of(self);
-    void *ptr = pool_ops.allocate(self, size + GAP, alignment, stream);
+    void *ptr = marks->unmarked->allocate(self, size + GAP, alignment, stream);
     if (!ptr) {
         return NULL;
     }
     if (!records_add_and_lock(&marks->records, ptr, size)) {
-        pool_ops.deallocate(self, ptr, stream);
+        marks->unmarked->deallocate(self, ptr, stream);
         return error_out_of_memory(size, "no room for the pool's records");
     }
     marks->live_bytes += size;
@@ -48,7 +44,7 @@ static void marked_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     marks->live_bytes -= buffer.requested;
     records_unlock(&marks->records);
     checker_forbid(marks->checker, ptr, buffer.requested);
-    pool_ops.deallocate(self, ptr, stream);
+    marks->unmarked->deallocate(self, ptr, stream);
 }
 
 /* All of an allocated size may be used, so it cannot include what is forbidden. */
@@ -58,7 +54,7 @@ static size_t marked_size(ta_allocator *self, const void *ptr) {
 
 static void marked_stats(ta_allocator *self, ta_stats *stats) {
     struct marks *marks = marks_of(self);
-    pool_ops.stats(self, stats);
+    marks->unmarked->stats(self, stats);
     lock_acquire(&marks->listed.lock);
     stats->live_bytes = marks->live_bytes;
     lock_release(&marks->listed.lock);
@@ -73,20 +69,13 @@ static void marked_destroy(ta_allocator *self) {
     }
     listed_lock_destroy(&marks->listed);
     buffer_map_destroy(&marks->records.map);
-    pool_ops.destroy(self);
+    marks->unmarked->destroy(self);
 }
 
-static bool is_over_a_pool(const struct pool *pool) {
-    ta_allocator *layer = pool->base.upstream;
-    while (layer && !pool_behind(layer, 0)) {
-        layer = layer->upstream;
-    }
-    return layer != NULL;
-}
-
-void pool_start_marking(struct pool *pool, enum checker checker) {
+void pool_start_marking(struct pool *pool, enum checker checker, bool is_over_a_pool) {
     struct marks *marks = &pool->marks;
-    marks->ops = pool_ops;
+    marks->unmarked = pool->base.ops;
+    marks->ops = *marks->unmarked;
     marks->ops.allocate = marked_allocate;
     marks->ops.allocate_zeroed = marked_allocate_zeroed;
     marks->ops.deallocate = marked_deallocate;
@@ -97,7 +86,7 @@ void pool_start_marking(struct pool *pool, enum checker checker) {
     pool->base.ops = &marks->ops;
     marks->checker = checker;
     /* Memcheck's search for leaks aborts at a buffer that lies inside another pool's. */
-    marks->ledger = is_over_a_pool(pool) ? CHECKER_NONE : checker;
+    marks->ledger = is_over_a_pool ? CHECKER_NONE : checker;
     records_init(&marks->records, &marks->listed.lock);
     listed_lock_init(&marks->listed, NULL, NULL);
     /* A checker is told of a whole region as it arrives, so it has to be mapped by then. */

@@ -1,5 +1,6 @@
+#include "alloc/pool/options.h"
+
 #include "alloc/decimal.h"
-#include "alloc/pool/pool.h"
 #include "alloc/sized_struct.h"
 
 #include <math.h>

@@ -1,7 +1,9 @@
-/* Resizing. A buffer shrinks in place, and grows into the holes after it. If something is in its
- * way, its pages are moved elsewhere, or it is copied if it is small. One that has grown before
- * then gets slack, so that the cost of growing in steps stays in proportion to the final size. */
-#include "alloc/pool/pool.h"
+#include "alloc/pool/resize.h"
+
+#include "alloc/pool/allocate.h"
+#include "alloc/pool/maintenance.h"
+#include "alloc/pool/shrink.h"
+#include "alloc/pool/supply.h"
 
 #include <string.h>
 
@@ -57,12 +59,12 @@ static struct span *move_pages(struct pool *pool, struct span *span, size_t size
 }
 
 static struct span *copy(struct pool *pool, struct span *span, size_t size, size_t alignment) {
-    char *block = pool_ops.allocate(&pool->base, size, alignment, TA_STREAM_NONE);
+    char *block = pool_allocate(&pool->base, size, alignment, TA_STREAM_NONE);
     if (!block) {
         return NULL;
     }
     memcpy(block, span->start, span->size);
-    pool_ops.deallocate(&pool->base, span->start, TA_STREAM_NONE);
+    pool_deallocate(&pool->base, span->start, TA_STREAM_NONE);
     return page_map_span(&pool->map, block, CLASS_LARGE);
 }
 

@@ -1,7 +1,10 @@
+#include "alloc/pool/supply.h"
+
 #include "alloc/error.h"
 #include "alloc/host/jemalloc_base.h"
-#include "alloc/pool/pool.h"
-#include "alloc/pool/release.h"
+#include "alloc/pool/maintenance.h"
+#include "alloc/pool/shrink.h"
+#include "alloc/pool/watch.h"
 
 #include <stdio.h>
 #include <tensalloc/size.h>
@@ -11,8 +14,6 @@
 /* An upstream's buffers may count against a limit, so regions start with room for a few requests,
  * double up to this size, and then grow by an eighth. */
 #define DOUBLED_REGION (32 * MIB)
-/* Released under one hold of the lock: a millisecond or so of the kernel's time. */
-#define RELEASE_SLICE (64 * MIB)
 
 static struct region *reserve_region(const struct regions *regions, size_t needed, size_t mapped) {
     size_t size = max_size(ON_DEMAND_REGION, (size_t)4 << highest_bit(max_size(needed, mapped)));
@@ -49,20 +50,6 @@ static struct region *fetch_region(struct pool *pool, size_t needed, size_t pref
         if (size == needed || ta_error_code() != TA_ERROR_OUT_OF_MEMORY) {
             return NULL;
         }
-    }
-}
-
-void pool_return_regions(struct pool *pool, struct region *regions) {
-    while (regions) {
-        struct region *next = regions->next;
-        if (regions->on_demand) {
-            addresses_free(regions->start);
-        } else {
-            checker_allow(pool->marks.checker, regions->start, regions->size);
-            ta_free(pool->base.upstream, regions->start);
-        }
-        record_free(regions);
-        regions = next;
     }
 }
 
@@ -163,27 +150,4 @@ void *pool_grow(struct pool *pool, struct block_request request, size_t requeste
     }
     pool_tend(pool);
     return block ? block : refuse(pool, requested);
-}
-
-void pool_shrink(struct pool *pool, size_t keep, size_t smallest) {
-    struct heap *heap = &pool->heap;
-    lock_acquire(&heap->lock);
-    /* Fixed at the start, so that threads that go on freeing cannot keep us here. */
-    size_t left = excess_over(heap_held_bytes(heap), keep);
-    while (left > 0) {
-        size_t released = heap_release(heap, min_size(left, RELEASE_SLICE), smallest);
-        left = released > 0 ? excess_over(left, released) : 0;
-        if (left > 0 && released >= RELEASE_SLICE) {
-            lock_yield(&heap->lock);
-        }
-    }
-    regions_update_budget(&heap->regions);
-    heap_unmap_cold(heap, 0);
-    struct region *regions = heap_remove_free_regions(heap, keep);
-    heap_drop_spare_spans(heap, 64);
-    pool_update_caching(pool);
-    pool_update_tending(pool);
-    lock_release(&heap->lock);
-    pool_return_regions(pool, regions);
-    jemalloc_purge();
 }

@@ -1,5 +1,4 @@
-/* Clearing memory for calloc without making more of it resident. */
-#include "alloc/pool/pool.h"
+#include "alloc/pool/zeroing.h"
 
 #include <string.h>
 

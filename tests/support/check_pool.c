@@ -1,4 +1,4 @@
-#include "alloc/pool/pool.h"
+#include "alloc/pool/marks.h"
 #include "tests/support/support.h"
 
 struct totals {
@@ -78,7 +78,7 @@ ta_allocator *marked(ta_allocator *pool) {
     enum checker checker = CHECKER_NONE;
 #endif
     if (pool) {
-        pool_start_marking((struct pool *)pool, checker);
+        pool_start_marking((struct pool *)pool, checker, false);
     }
     return pool;
 }

@@ -1,5 +1,5 @@
 /* What the kernel sees of ta_host(): resident memory, faults, mappings and limits. */
-#include "alloc/pool/pool.h"
+#include "alloc/pool/decay.h"
 #include "tests/support/support.h"
 
 #include <math.h>

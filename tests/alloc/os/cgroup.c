@@ -1,6 +1,6 @@
 /* A cgroup's limit, on files that stand for the kernel's. tests/numa_guest has the real thing. */
 #include "alloc/os/cgroup.h"
-#include "alloc/pool/pool.h"
+#include "alloc/pool/decay.h"
 #include "tests/support/support.h"
 
 #include <ftw.h>

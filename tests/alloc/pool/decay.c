@@ -1,5 +1,5 @@
 /* When idle memory goes back: the forecast, on made-up ticks, and the thread that acts on it. */
-#include "alloc/pool/pool.h"
+#include "alloc/pool/decay.h"
 #include "tests/support/support.h"
 
 #include <math.h>

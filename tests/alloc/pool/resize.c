@@ -1,5 +1,5 @@
 /* ta_realloc on the pool and through each wrapper: in place, by moving pages, and by copying. */
-#include "alloc/pool/pool.h"
+#include "alloc/pool/allocate.h"
 #include "tests/support/conformance.h"
 
 #include <sys/mman.h>

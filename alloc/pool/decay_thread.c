@@ -1,0 +1,89 @@
+#include "alloc/pool/decay_thread.h"
+
+#include "alloc/os/cgroup.h"
+#include "alloc/pool/decay.h"
+#include "alloc/pool/registry.h"
+#include "alloc/pool/shrink.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Bounds how late it notices a new pool or a shorter decay time. */
+static const double LONGEST_SLEEP = 0.25;
+static atomic_bool decay_running;
+static atomic_uint decay_requests;
+static atomic_bool process_is_exiting;
+
+/* Returns the seconds until more work is due, or INFINITY if no pool is watched. */
+static double decay_pools(void) {
+    double wait = INFINITY;
+    lock_acquire(&registry_lock);
+    for (struct pool *pool = registry_first(); pool; pool = pool->next) {
+        if (atomic_load(&pool->watched) && !atomic_load(&process_is_exiting)) {
+            /* Decay calls the pool's upstream, so it cannot keep the lock. */
+            pool->visited = true;
+            lock_release(&registry_lock);
+            pool_make_way(pool, 0);
+            double due = fmin(pool_follow_process(pool), cgroup_seconds_to_next_reading());
+            due = fmin(due, pool_decay(pool, os_now()));
+            lock_acquire(&registry_lock);
+            pool->visited = false;
+            wait = fmin(wait, due);
+        }
+    }
+    lock_release(&registry_lock);
+    return wait;
+}
+
+static void *run_decay(void *unused) {
+    for (;;) {
+        unsigned requests = atomic_load(&decay_requests);
+        double wait = decay_pools();
+        if (isfinite(wait)) {
+            os_sleep(wait < LONGEST_SLEEP ? wait : LONGEST_SLEEP);
+            continue;
+        }
+        /* A request that saw us running, after we had passed its pool, is still ours to serve. */
+        atomic_store(&decay_running, false);
+        if (atomic_load(&decay_requests) == requests || atomic_exchange(&decay_running, true)) {
+            return unused;
+        }
+    }
+}
+
+static bool is_visiting(void) {
+    bool visiting = false;
+    lock_acquire(&registry_lock);
+    for (const struct pool *pool = registry_first(); pool; pool = pool->next) {
+        visiting |= pool->visited;
+    }
+    lock_release(&registry_lock);
+    return visiting;
+}
+
+/* A user's upstream may not outlast the program's exit handlers and static destructors. This runs
+ * before those that were set up before the thread first started. */
+static void stop_decay(void) {
+    atomic_store(&process_is_exiting, true);
+    for (double deadline = os_now() + 1; is_visiting() && os_now() < deadline;) {
+        os_sleep(0.001);
+    }
+}
+
+bool decay_thread_wake(void) {
+    static atomic_bool stops_at_exit;
+    atomic_fetch_add(&decay_requests, 1);
+    if (atomic_load(&process_is_exiting) || atomic_exchange(&decay_running, true)) {
+        return true;
+    }
+    if (!atomic_exchange(&stops_at_exit, true)) {
+        (void)atexit(stop_decay);
+    }
+    bool started = os_start_thread(run_decay, "tensalloc-decay");
+    if (!started) {
+        atomic_store(&decay_running, false);
+    }
+    return started;
+}
+
+void decay_thread_forget(void) { atomic_store(&decay_running, false); }

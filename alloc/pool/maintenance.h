@@ -1,0 +1,16 @@
+/* The work that may be due after any use of the heap: applying the caps on idle memory and address
+ * space, and waking the decay thread. Call these without the locks of the pool. */
+#ifndef ALLOC_POOL_MAINTENANCE_H
+#define ALLOC_POOL_MAINTENANCE_H
+
+#include "alloc/pool/pool.h"
+
+void pool_tend(struct pool *pool);
+
+static inline void pool_tend_if_needed(struct pool *pool) {
+    if (UNLIKELY(atomic_load_explicit(&pool->needs_tending, memory_order_relaxed))) {
+        pool_tend(pool);
+    }
+}
+
+#endif
