@@ -3,6 +3,7 @@
 
 #include "alloc/compiler.h"
 #include "alloc/error.h"
+#include "alloc/os/lock.h"
 #include "alloc/sized_struct.h"
 
 #include <string.h>
@@ -51,6 +52,7 @@ static NOINLINE void *refuse_request(const ta_allocator *allocator, size_t size,
 
 static ALWAYS_INLINE void *allocate(ta_allocator *allocator, size_t size, size_t alignment,
                                     ta_stream stream) {
+    assert(thread_holds_no_lock());
     if (UNLIKELY(!is_valid_request(allocator, size, alignment))) {
         return refuse_request(allocator, size, alignment);
     }
@@ -59,6 +61,7 @@ static ALWAYS_INLINE void *allocate(ta_allocator *allocator, size_t size, size_t
 }
 
 static ALWAYS_INLINE void deallocate(ta_allocator *allocator, void *ptr, ta_stream stream) {
+    assert(thread_holds_no_lock());
     if (LIKELY(ptr && allocator)) {
         allocator->ops->deallocate(allocator, ptr, stream);
     } else if (ptr) {

@@ -16,6 +16,6 @@ static void unlock_all(void) {
     }
 }
 
-__attribute__((constructor)) static void register_fork_handlers(void) {
+AT_LOAD(FORK_ORDER_SOLITARY) static void register_fork_handlers(void) {
     pthread_atfork(lock_all, unlock_all, unlock_all);
 }

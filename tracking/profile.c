@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-struct lock profiler_lock;
+struct lock profiler_lock = {.rank = RANK_PROFILER};
 _Atomic(ta_profile *) active_profile;
 
 static void before_fork(void) { lock_acquire(&profiler_lock); }

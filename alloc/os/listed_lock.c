@@ -48,6 +48,6 @@ static void after_fork_in_child(void) {
     after_fork();
 }
 
-__attribute__((constructor)) static void register_fork_handlers(void) {
+AT_LOAD(FORK_ORDER_SOLITARY) static void register_fork_handlers(void) {
     pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }

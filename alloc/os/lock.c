@@ -43,6 +43,7 @@ static bool spin_for(struct lock *lock, unsigned held_state) {
 }
 
 void lock_acquire_contended(struct lock *lock) {
+    lock_order_enter(lock);
     /* A thread that has slept cannot tell whether it was the last sleeper, so it assumes not. */
     for (unsigned held_state = LOCK_HELD; !spin_for(lock, held_state);
          held_state = LOCK_HELD_WITH_SLEEPERS) {

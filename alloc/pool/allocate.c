@@ -8,6 +8,7 @@
 #include "alloc/pool/thread_exit.h"
 #include "alloc/pool/zeroing.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum { WAITS_FOR_CONTENTION = 32 };
@@ -55,7 +56,7 @@ static NOINLINE void *allocate_in_class(struct pool *pool, unsigned size_class, 
     if (!block) {
         return grow_for_class(pool, size_class, requested);
     }
-    pool_tend_if_needed(pool);
+    pool_maintain_if_needed(pool);
     return block;
 }
 
@@ -83,7 +84,7 @@ static ALWAYS_INLINE void *take_span(struct pool *pool, struct block_request req
     void *block = span->start;
     page_map_set(&pool->map, block, request.size_class, span);
     lock_release(&heap->lock);
-    pool_tend_if_needed(pool);
+    pool_maintain_if_needed(pool);
     return block;
 }
 
@@ -116,6 +117,7 @@ static NOINLINE void *allocate_uncached(struct pool *pool, size_t size, size_t a
 }
 
 void *pool_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
+    assert(size > 0 && alignment >= GRANULE && (alignment & (alignment - 1)) == 0);
     (void)stream;
     struct pool *pool = as_pool(self);
     if (UNLIKELY(!pool_caches(pool, size, alignment))) {
@@ -167,7 +169,7 @@ static NOINLINE void free_in_class(struct pool *pool, void *block, unsigned size
         blocks_give(&pool->heap, size_class, &block, 1);
         lock_release(&pool->heap.lock);
     }
-    pool_tend_if_needed(pool);
+    pool_maintain_if_needed(pool);
 }
 
 static inline bool may_have_attributes(const struct span *span) {
@@ -197,6 +199,7 @@ static bool should_reset(struct pool *pool, const struct span *span) {
 }
 
 NOINLINE void pool_free_span_from(struct pool *pool, struct span *span, size_t keep) {
+    assert(keep < span->size && keep % GRANULE == 0);
     struct heap *heap = &pool->heap;
     struct range pages =
         aligned_part((struct range){span->start + keep, span->size - keep}, os_page_size());
@@ -217,7 +220,7 @@ NOINLINE void pool_free_span_from(struct pool *pool, struct span *span, size_t k
         heap_unmap(heap, hole, pages);
     }
     lock_release(&heap->lock);
-    pool_tend_if_needed(pool);
+    pool_maintain_if_needed(pool);
 }
 
 static NOINLINE void free_uncached(struct pool *pool, void *ptr, unsigned size_class) {
@@ -229,7 +232,7 @@ static NOINLINE void free_uncached(struct pool *pool, void *ptr, unsigned size_c
         page_map_clear(&pool->map, ptr);
         heap_give(&pool->heap, span);
         lock_release(&pool->heap.lock);
-        pool_tend_if_needed(pool);
+        pool_maintain_if_needed(pool);
     }
 }
 

@@ -6,6 +6,7 @@
 #include "alloc/pool/blocks.h"
 #include "alloc/pool/slab.h"
 
+#include <assert.h>
 #include <string.h>
 
 #define BATCH_BYTES (256 * KIB)
@@ -36,6 +37,7 @@ static void flush_oldest(struct stack *stack, struct heap *heap, unsigned size_c
 
 static void set_capacity(struct cache *cache, unsigned size_class, uint32_t capacity) {
     struct stack *stack = &cache->stacks[size_class];
+    assert(capacity <= cache->room[size_class]);
     cache->capacity_bytes += ((size_t)capacity - stack->capacity) * class_size(size_class);
     stack->capacity = capacity;
 }
@@ -112,6 +114,7 @@ static size_t push_batch(struct stack *stack, void *const *batch, size_t count) 
 
 void *cache_refill(struct cache *cache, struct cache *depot, struct heap *heap,
                    unsigned size_class) {
+    assert(lock_is_held(&cache->lock) && is_cached_class(size_class));
     struct stack *stack = &cache->stacks[size_class];
     if (stack->count > 0) {
         return stack->blocks[--stack->count];
@@ -141,6 +144,7 @@ void *cache_refill(struct cache *cache, struct cache *depot, struct heap *heap,
 
 void cache_spill(struct cache *cache, struct cache *depot, struct heap *heap, unsigned size_class,
                  void *block) {
+    assert(lock_is_held(&cache->lock) && is_cached_class(size_class));
     struct stack *stack = &cache->stacks[size_class];
     if (stack->count == stack->capacity) {
         try_growing(cache, heap, size_class);

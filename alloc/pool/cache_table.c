@@ -28,10 +28,13 @@ static struct cache_slot *probe(struct cache_table *table, uintptr_t thread) {
 void cache_table_init(struct cache_table *table) {
     table->can_fence = os_enable_fencing_all_threads();
     table->full_budgets = max_size(os_cpu_count(), FEWEST_FULL_BUDGETS);
+    table->lock.rank = RANK_CACHE_TABLE;
+    table->depot.lock.rank = RANK_DEPOT;
     table->depot.budget = FULL_BUDGET;
 }
 
-/* With many more threads than CPUs most caches lie unused at any time, so their sum has to fall. */
+/* With many more threads than CPUs most caches lie unused at any time, so past that point the sum
+ * of their budgets shrinks as their number grows. */
 size_t caches_budget(const struct cache_table *table) {
     size_t full = table->full_budgets;
     size_t count = max_size(atomic_load_explicit(&table->count, memory_order_relaxed), full);
@@ -51,6 +54,7 @@ struct cache *cache_create(struct cache_table *table) {
     struct cache_slot *slot = probe(table, 0);
     struct cache *cache = slot ? record_alloc(sizeof *cache) : NULL;
     if (cache) {
+        cache->lock.rank = RANK_THREAD_CACHE;
         atomic_init(&cache->claimed, !table->can_fence);
         slot->cache = cache;
         atomic_store_explicit(&slot->thread, os_thread_id(), memory_order_relaxed);

@@ -35,6 +35,7 @@ ta_allocator *ta_pool_new(ta_allocator *upstream, const ta_pool_options *options
     }
     pool_update_caching(pool);
     cache_table_init(&pool->caches);
+    pool->heap.lock.rank = RANK_HEAP;
     pool->heap.map = &pool->map;
     regions_init(&pool->heap.regions, upstream, allows_moves);
     regions_set_huge_pages(&pool->heap.regions, ours.huge_pages);

@@ -10,7 +10,8 @@
 /* Demand that falls by less is noise, and following it would only cause faults. */
 static size_t tolerance(size_t demand) { return max_size(demand / 128, 4 * MIB); }
 
-/* Ticks that passed unwatched saw no change in demand. */
+/* Feeds the forecast the ticks that passed while the pool was not watched. Demand did not change in
+ * them, or the pool would have been watched. */
 static void catch_up(struct pool *pool, double now) {
     double missed = (now - pool->last_tick) / pool_tick_seconds(pool);
     for (size_t i = 1; i <= FORECAST_HORIZON && (double)i <= missed; i++) {
@@ -19,9 +20,10 @@ static void catch_up(struct pool *pool, double now) {
     pool->last_tick = now;
 }
 
-/* Without us, freed tensors would have made room for what the program does next. The peak shows
- * only growth beyond what has been given back, so a multiple of its rise goes back. A loop cannot
- * make this happen for long, since its peak stops rising. */
+/* Under glibc, freed tensors would have made room for whatever the program does next. So idle
+ * memory goes back when the process's peak RSS rises while the heap is not growing. The peak shows
+ * only the growth beyond what has already gone back, so a multiple of the rise is released. A
+ * steady loop is not affected for long, since its peak stops rising. */
 double pool_follow_process(struct pool *pool) {
     enum { MULTIPLE = 16 };
     static const double INTERVAL = 0.02;
@@ -44,13 +46,13 @@ double pool_follow_process(struct pool *pool) {
     return follows ? INTERVAL : INFINITY;
 }
 
-/* Returns whether any chunk's trial ended. */
+/* Promotes the chunks that have filled up to huge pages, and returns whether there were any. */
 static bool collapse_dense_chunks(struct pool *pool) {
     bool any = false;
     char *cursor = NULL;
     do {
         lock_acquire(&pool->heap.lock);
-        char *dense = pages_end_trial(&pool->heap.regions, &cursor);
+        char *dense = pages_promote_next(&pool->heap.regions, &cursor);
         lock_release(&pool->heap.lock);
         /* It copies the chunk, which is too slow for under the lock; and it is harmless even if
          * the region has gone meanwhile. */
@@ -80,7 +82,8 @@ double pool_decay(struct pool *pool, double now) {
     bool quiet = heap->recent_peak == heap->used_bytes &&
                  heap->used_bytes == pool->used_at_last_tick &&
                  (!decays || keep <= heap->used_bytes + tolerance(demand));
-    /* A busy heap is left the slack that its fragmentation needs; a quiet one is not. */
+    /* A busy heap may hold more than its demand, since fragmentation needs some slack. A quiet one
+     * gives that back too. */
     bool shrink = decays && keep + tolerance(demand) <
                                 (quiet ? max_size(demand, heap_held_bytes(heap)) : demand);
     pool->waits = 0;

@@ -23,7 +23,7 @@ static double decay_pools(void) {
             /* Decay calls the pool's upstream, so it cannot keep the lock. */
             pool->visited = true;
             lock_release(&registry_lock);
-            pool_make_way(pool, 0);
+            pool_relieve_cgroup(pool, 0);
             double due = fmin(pool_follow_process(pool), cgroup_seconds_to_next_reading());
             due = fmin(due, pool_decay(pool, os_now()));
             lock_acquire(&registry_lock);

@@ -11,7 +11,7 @@
 
 /* Zero is a heap that has not grown yet. */
 struct density {
-    char *sample;     /* a chunk on trial, or NULL */
+    char *sample;     /* an unpromoted chunk, or NULL */
     unsigned misses;  /* looks in a row that found the sample mostly untouched */
     size_t next_held; /* the size of the heap from which the next sample is due */
 };

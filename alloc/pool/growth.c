@@ -16,14 +16,15 @@ enum {
     WINDOW_SPANS = 16, /* the most holes in a window */
     DONOR_SAMPLES = 16,
 };
-#define TRIAL_SIZE (32 * MIB)
+#define LARGE_BUFFER (32 * MIB)
 #define SMALL_STEP (128 * KIB)
 
 /* A move takes some microseconds, which is nothing if there is at most one in this many seconds. */
 static const double MOVE_INTERVAL = 0.002;
 static const double MOST_MOVE_DEBT = 100;
 
-/* While demand rises, no amount of slack would have saved the moves. */
+/* The debt counts recent moves, and time pays it off. Moves made while demand rises do not count,
+ * because holding more idle memory would not have saved them. */
 static void pay_off_move_debt(struct heap *heap, bool demand_is_rising) {
     double now = os_now();
     double debt = heap->move_debt - (now - heap->move_debt_time) / MOVE_INTERVAL;
@@ -59,7 +60,7 @@ struct window {
     struct span *last;
     uintptr_t low;
     size_t cold_bytes;
-    bool on_trial; /* whether its fresh pages start small */
+    bool start_small; /* whether its fresh pages start small */
 };
 
 /* Starts at `seed` and runs upwards; where that ends too soon, reaches downwards as well. */
@@ -109,7 +110,7 @@ static struct window choose_window(struct heap *heap, size_t size) {
 
 /* Warms part of a cold or unmapped hole, and returns the warm hole that then has it. Needs two
  * spare records. NULL if it was refused, or if the hole turned out to be someone else's. */
-static struct span *warm(struct heap *heap, struct span *hole, struct range part, bool on_trial,
+static struct span *warm(struct heap *heap, struct span *hole, struct range part, bool start_small,
                          struct growth *growth) {
     if (hole->state == SPAN_UNMAPPED) {
         if (!page_map_cover(heap->map, part.start, part.size)) {
@@ -125,18 +126,19 @@ static struct span *warm(struct heap *heap, struct span *hole, struct range part
             return NULL;
         }
     }
-    pages_warm(&heap->regions, part, on_trial);
+    pages_warm(&heap->regions, part, start_small);
     return heap_convert(heap, hole, part, SPAN_WARM);
 }
 
 static bool starts_on_small_pages(const struct heap *heap, size_t size) {
-    return (heap->regions.huge_pages == TA_HUGE_PAGES_DENSE && size >= TRIAL_SIZE) ||
+    return (heap->regions.huge_pages == TA_HUGE_PAGES_DENSE && size >= LARGE_BUFFER) ||
            density_is_low(&heap->density);
 }
 
-/* So does a small buffer that grows in small steps: its last huge page is a large part of it. */
+/* A small buffer that grows in small steps gets small pages too. The unused part of its last huge
+ * page would be a large share of it. */
 static bool grows_on_small_pages(const struct heap *heap, const struct span *span, size_t size) {
-    return (size < TRIAL_SIZE && size - span->size < SMALL_STEP) ||
+    return (size < LARGE_BUFFER && size - span->size < SMALL_STEP) ||
            starts_on_small_pages(heap, size);
 }
 
@@ -146,8 +148,8 @@ struct fresh {
     struct range ranges[WINDOW_SPANS];
 };
 
-/* Turns the window into one warm hole and returns it; NULL as for `warm`. What it warms reaches to
- * the edges of whole units, since touching a huge page brings in all of it, and moves need them. */
+/* Turns the window into one warm hole and returns it, or NULL as `warm` does. It warms whole units,
+ * because touching a huge page brings in all of it, and because pages are moved in such units. */
 static struct span *warm_window(struct heap *heap, struct window window, size_t size,
                                 struct fresh *fresh, struct growth *growth) {
     size_t unit = heap_unit(heap);
@@ -162,7 +164,7 @@ static struct span *warm_window(struct heap *heap, struct window window, size_t 
     for (size_t i = 0; hole && i < fresh->count; i++) {
         fresh->ranges[i] =
             overlap(cold[i], round_down(window.low, unit), round_up(window.low + size, unit));
-        hole = warm(heap, cold[i], fresh->ranges[i], window.on_trial, growth);
+        hole = warm(heap, cold[i], fresh->ranges[i], window.start_small, growth);
     }
     return hole;
 }
@@ -225,7 +227,8 @@ static struct range move_pages_under(struct heap *heap, struct range *target, si
 }
 
 /* A failed move may have unmapped its target. In an upstream's buffer those addresses may then be
- * anyone's, so they are never used again. Without records to cut them out, nor is the hole. */
+ * anyone's, so they are never used again. If there are no records to cut them out with, the whole
+ * hole is given up. */
 static void abandon(struct heap *heap, struct span *hole, struct range lost) {
     bool can_cut = heap_reserve_spans(heap, 2);
     if (can_cut && pages_unmap(&heap->regions, lost, SPAN_WARM)) {
@@ -282,13 +285,14 @@ static struct span *prepare(struct heap *heap, struct window window, size_t room
     return hole && fill(heap, hole, &fresh) ? hole : NULL;
 }
 
-/* After growth, gives back what moves could not save. */
-static void settle(struct heap *heap, struct range grown, struct growth *growth) {
+/* Releases whatever the heap still holds too much, now that no more pages can be moved. */
+static void finish_growth(struct heap *heap, struct range grown, struct growth *growth) {
     heap_release(heap, excess_over(heap_held_bytes(heap), releasing_threshold(heap)),
                  WORTHWHILE_HOLE);
     /* Places that pages have left stay mapped, since they are likely to be wanted again. */
-    heap_unmap_cold(heap, heap->regions.seams < MAX_SEAMS / 4 * 3 ? heap_demand(heap) : 0);
-    growth->mend = pages_to_mend(&heap->regions, grown);
+    heap_unmap_cold(
+        heap, heap->regions.mapping_splits < MAX_MAPPING_SPLITS / 4 * 3 ? heap_demand(heap) : 0);
+    growth->to_collapse = pages_to_collapse(&heap->regions, grown);
 }
 
 struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
@@ -305,7 +309,7 @@ struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
         if (growth->refused || !window.first || !heap_reserve_spans(heap, WINDOW_SPANS + 2)) {
             return NULL;
         }
-        window.on_trial = starts_on_small_pages(heap, size);
+        window.start_small = starts_on_small_pages(heap, size);
         hole = prepare(heap, window, room, size, growth);
     }
     if (is_new_peak) {
@@ -314,7 +318,7 @@ struct span *heap_take_cold(struct heap *heap, size_t size, size_t alignment,
     struct span *span = heap_carve(heap, hole, hole_lead(hole, alignment), size);
     /* glibc would have given such a buffer a mapping of its own, and unmapped it at its free. */
     span->flags.resets_attributes = is_new_peak && size > LARGEST_CLASS_SIZE;
-    settle(heap, span_range(span), growth);
+    finish_growth(heap, span_range(span), growth);
     return span;
 }
 
@@ -332,12 +336,12 @@ bool heap_grow_in_place(struct heap *heap, struct span *span, size_t size, struc
     }
     /* It cannot reach downwards, since the buffer is there. */
     struct window window = window_around(next, added.size);
-    window.on_trial = grows_on_small_pages(heap, span, size);
+    window.start_small = grows_on_small_pages(heap, span, size);
     if (!window.first || !prepare(heap, window, added.size, added.size, growth)) {
         return false;
     }
     heap_extend(heap, span, added.size);
-    settle(heap, added, growth);
+    finish_growth(heap, added, growth);
     return true;
 }
 
@@ -433,11 +437,11 @@ struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
                          round_up(size - head_bytes - middle.size, chunk)};
 
     heap->untouched = (struct range){0};
-    bool on_trial = starts_on_small_pages(heap, size);
-    struct span *warmed = warm(heap, hole, tail, on_trial, growth);
+    bool start_small = starts_on_small_pages(heap, size);
+    struct span *warmed = warm(heap, hole, tail, start_small, growth);
     hole = warmed ? warmed->before : NULL;
     if (hole && head.size > 0) {
-        warmed = warm(heap, hole, head, on_trial, growth);
+        warmed = warm(heap, hole, head, start_small, growth);
         hole = warmed ? warmed->after : NULL;
     }
     enum span_state vacated = SPAN_COLD;
@@ -454,6 +458,6 @@ struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
     struct span *relocated = heap_carve(heap, warmed, (size_t)(start - warmed->start), size);
     free_vacated(heap, span, vacated);
     heap->recent_peak = max_size(peak, heap->used_bytes);
-    settle(heap, span_range(relocated), growth);
+    finish_growth(heap, span_range(relocated), growth);
     return relocated;
 }

@@ -6,9 +6,10 @@
 
 /* What is left for the caller to know and do. Start it at zero. */
 struct growth {
-    bool refused;      /* the system would not map the pages, and the error is set */
-    struct range mend; /* for os_collapse once the lock is dropped, if its size is not 0 */
-    char *dense_chunk; /* likewise, if it is not NULL */
+    bool refused; /* the system would not map the pages, and the error is set */
+    /* Pass these to os_collapse once the lock is dropped, unless they are empty. */
+    struct range to_collapse;
+    char *dense_chunk;
 };
 
 /* As heap_take, but from any kind of hole. NULL if it was refused or needs another region. */

@@ -2,6 +2,22 @@
 
 #include "alloc/host/jemalloc_base.h"
 
+#include <assert.h>
+
+#ifndef NDEBUG
+/* What must hold for any span: it is linked both ways, it meets its neighbours, and it is not a
+ * hole beside another of the same kind. */
+static bool is_well_placed(const struct span *span) {
+    const struct span *before = span->before;
+    const struct span *after = span->after;
+    return span->size > 0 && ((uintptr_t)span->start | span->size) % GRANULE == 0 &&
+           before->after == span && after->before == span &&
+           (before->size == 0 || span_end(before) == span->start) &&
+           (after->size == 0 || span_end(span) == after->start) &&
+           (!span_is_hole(span) || (before->state != span->state && after->state != span->state));
+}
+#endif
+
 static inline void put_spare(struct heap *heap, struct span *span) {
     span->next = heap->spare_spans;
     heap->spare_spans = span;
@@ -9,6 +25,7 @@ static inline void put_spare(struct heap *heap, struct span *span) {
 }
 
 static inline struct span *take_spare(struct heap *heap) {
+    assert(heap->spare_count > 0);
     struct span *span = heap->spare_spans;
     heap->spare_spans = span->next;
     heap->spare_count--;
@@ -50,6 +67,8 @@ static inline struct span *cut_front(struct heap *heap, struct span *span, size_
 /* Takes part of a hole out of the index. What is left on either side stays there. */
 static ALWAYS_INLINE struct span *isolate(struct heap *heap, struct holes *holes, struct span *hole,
                                           size_t lead, size_t size) {
+    assert(lock_is_held(&heap->lock) && holes == &heap->holes[hole->state]);
+    assert(is_well_placed(hole) && size > 0 && lead + size <= hole->size);
     holes_remove(holes, hole);
     if (lead > 0) {
         holes_insert(holes, cut_front(heap, hole, lead));
@@ -86,6 +105,7 @@ static ALWAYS_INLINE void make_hole(struct heap *heap, struct span *span, enum s
         absorb(heap, holes, span, span->after);
     }
     holes_insert(holes, span);
+    assert(is_well_placed(span));
 }
 
 /* For a span that has some of the untouched pages. */
@@ -117,6 +137,7 @@ struct span *heap_carve(struct heap *heap, struct span *hole, size_t lead, size_
 }
 
 struct span *heap_take(struct heap *heap, size_t size, size_t alignment) {
+    assert(size >= MAP_PAGE && size % GRANULE == 0 && alignment >= GRANULE);
     if (UNLIKELY(heap->spare_count < 2) && !heap_reserve_spans(heap, 2)) {
         return NULL;
     }
@@ -125,6 +146,7 @@ struct span *heap_take(struct heap *heap, size_t size, size_t alignment) {
 }
 
 struct span *heap_give(struct heap *heap, struct span *span) {
+    assert(span->state == SPAN_USED && is_well_placed(span) && span->size <= heap->used_bytes);
     heap->used_bytes -= span->size;
     heap->idle_bytes += span->size;
     make_hole(heap, span, SPAN_WARM);
@@ -136,6 +158,7 @@ void heap_extend(struct heap *heap, struct span *span, size_t size) {
 }
 
 struct span *heap_split(struct heap *heap, struct span *span, size_t size) {
+    assert(span->state == SPAN_USED && size > 0 && size < span->size);
     struct span *tail = take_spare(heap);
     span->size -= size;
     *tail = (struct span){.start = span_end(span),
@@ -155,6 +178,7 @@ static size_t unmapped_neighbours(const struct span *span) {
 struct span *heap_convert(struct heap *heap, struct span *hole, struct range part,
                           enum span_state state) {
     enum span_state was = hole->state;
+    assert(was != state && ((uintptr_t)part.start | part.size) % GRANULE == 0);
     struct span *span =
         isolate(heap, &heap->holes[was], hole, (size_t)(part.start - hole->start), part.size);
     heap->idle_bytes += (state == SPAN_WARM ? part.size : 0) - (was == SPAN_WARM ? part.size : 0);
@@ -188,17 +212,17 @@ bool heap_add_region(struct heap *heap, struct region *region) {
 }
 
 /* The bytes of a region in each state, up to its first used span. */
-struct census {
+struct bytes_by_state {
     size_t bytes[SPAN_FENCE + 1];
 };
 
-static struct census take_census(const struct region *region) {
-    struct census census = {0};
+static struct bytes_by_state count_bytes_by_state(const struct region *region) {
+    struct bytes_by_state counts = {0};
     for (const struct span *span = region->fence.after;
-         span != &region->fence && census.bytes[SPAN_USED] == 0; span = span->after) {
-        census.bytes[span->state] += span->size;
+         span != &region->fence && counts.bytes[SPAN_USED] == 0; span = span->after) {
+        counts.bytes[span->state] += span->size;
     }
-    return census;
+    return counts;
 }
 
 /* Adds the region to `removed`, unless some of its addresses are someone else's or stay mapped. */
@@ -230,9 +254,9 @@ struct region *heap_remove_free_regions(struct heap *heap, size_t keep) {
     struct region *removed = NULL;
     for (struct region *region = heap->regions.first, *next; region; region = next) {
         next = region->next;
-        struct census census = take_census(region);
-        if (census.bytes[SPAN_USED] == 0 &&
-            census.bytes[SPAN_WARM] <= excess_over(heap_held_bytes(heap), keep)) {
+        struct bytes_by_state counts = count_bytes_by_state(region);
+        if (counts.bytes[SPAN_USED] == 0 &&
+            counts.bytes[SPAN_WARM] <= excess_over(heap_held_bytes(heap), keep)) {
             remove_region(heap, region, &removed);
         }
     }

@@ -24,7 +24,7 @@ struct heap {
     struct span *spare_spans;
     size_t spare_count;
     struct page_map *map;
-    struct range untouched; /* what no buffer has had yet of the pages that were warmed last */
+    struct range untouched; /* freshly mapped pages that no buffer has had, and so are zeros */
     struct holes holes[HOLE_KINDS];
     size_t unmapped_holes;
     struct span *open_slabs[LAST_SLAB_CLASS + 1];

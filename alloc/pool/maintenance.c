@@ -4,7 +4,7 @@
 #include "alloc/pool/release.h"
 #include "alloc/pool/watch.h"
 
-void pool_tend(struct pool *pool) {
+void pool_maintain(struct pool *pool) {
     struct heap *heap = &pool->heap;
     lock_acquire(&heap->lock);
     heap_release(heap, excess_over(heap->idle_bytes, pool->options.max_idle_bytes),

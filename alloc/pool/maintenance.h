@@ -5,11 +5,11 @@
 
 #include "alloc/pool/pool.h"
 
-void pool_tend(struct pool *pool);
+void pool_maintain(struct pool *pool);
 
-static inline void pool_tend_if_needed(struct pool *pool) {
-    if (UNLIKELY(atomic_load_explicit(&pool->needs_tending, memory_order_relaxed))) {
-        pool_tend(pool);
+static inline void pool_maintain_if_needed(struct pool *pool) {
+    if (UNLIKELY(atomic_load_explicit(&pool->needs_maintenance, memory_order_relaxed))) {
+        pool_maintain(pool);
     }
 }
 

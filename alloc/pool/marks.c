@@ -20,7 +20,7 @@ static void *marked_allocate(ta_allocator *self, size_t size, size_t alignment, 
     marks->live_bytes += size;
     records_unlock(&marks->records);
     checker_allow(marks->checker, ptr, size);
-    checker_note_allocation(marks->ledger, ptr, size);
+    checker_note_allocation(marks->leak_checker, ptr, size);
     return ptr;
 }
 
@@ -35,7 +35,7 @@ static void *marked_allocate_zeroed(ta_allocator *self, size_t size, size_t alig
 
 static void marked_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     struct marks *marks = marks_of(self);
-    checker_note_free(marks->ledger, ptr);
+    checker_note_free(marks->leak_checker, ptr);
     struct buffer buffer;
     if (!records_remove_and_lock(&marks->records, ptr, &buffer)) {
         allocator_foreign_pointer(self, ptr);
@@ -64,7 +64,7 @@ static void marked_destroy(ta_allocator *self) {
     struct marks *marks = marks_of(self);
     for (size_t i = 0; i <= marks->records.map.mask; i++) {
         if (marks->records.map.slots[i].ptr) {
-            checker_note_free(marks->ledger, marks->records.map.slots[i].ptr);
+            checker_note_free(marks->leak_checker, marks->records.map.slots[i].ptr);
         }
     }
     listed_lock_destroy(&marks->listed);
@@ -86,7 +86,7 @@ void pool_start_marking(struct pool *pool, enum checker checker, bool is_over_a_
     pool->base.ops = &marks->ops;
     marks->checker = checker;
     /* Memcheck's search for leaks aborts at a buffer that lies inside another pool's. */
-    marks->ledger = is_over_a_pool ? CHECKER_NONE : checker;
+    marks->leak_checker = is_over_a_pool ? CHECKER_NONE : checker;
     records_init(&marks->records, &marks->listed.lock);
     listed_lock_init(&marks->listed, NULL, NULL);
     /* A checker is told of a whole region as it arrives, so it has to be mapped by then. */

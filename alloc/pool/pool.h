@@ -14,7 +14,7 @@
 /* All zero unless the process runs under a memory checker. */
 struct marks {
     enum checker checker;
-    enum checker ledger;                  /* the checker again, if it is told of each buffer */
+    enum checker leak_checker;            /* the checker again, if it is told of each buffer */
     const struct allocator_ops *unmarked; /* the pool's usual table */
     struct allocator_ops ops;
     struct listed_lock listed;
@@ -31,19 +31,19 @@ struct pool {
 
     _Alignas(CACHE_LINE) struct heap heap;
     /* Under the heap's lock. */
-    size_t waits; /* for that lock, in this tick */
+    size_t waits; /* how often a thread had to wait for that lock in this tick */
     bool contended;
     ta_pool_options options;
     struct forecast forecast;
     double last_tick;
     double woken_at;
-    double wake_not_before;    /* after the thread failed to start */
-    double reclaim_not_before; /* for the cgroup's sake */
+    double wake_not_before;    /* set when the decay thread fails to start */
+    double reclaim_not_before; /* limits how often a full cgroup empties the caches */
     size_t used_at_last_tick;
-    size_t process_peak; /* since the heap has had memory to spare and not grown; or 0 */
+    size_t process_peak; /* its peak RSS when pool_follow_process began to compare; or 0 */
     /* Written under the heap's lock, and read without it. */
-    _Alignas(CACHE_LINE) atomic_bool needs_tending; /* after each use of the heap */
-    atomic_bool watched;                            /* by the decay thread */
+    _Alignas(CACHE_LINE) atomic_bool needs_maintenance; /* after each use of the heap */
+    atomic_bool watched;                                /* by the decay thread */
 
     /* Under the registry's lock. */
     struct pool *next;
@@ -61,9 +61,9 @@ struct pool {
 #define SMALL_HEAP (32 * MIB)
 #define LARGEST_REQUEST (MAP_REACH / 2)
 
-/* With the heap locked. Larger blocks are rounded coarsely, and keep holes apart while they sit in
- * a cache. So they are cached only where the footprint is small anyway, or threads are fighting
- * over the heap. */
+/* Needs the heap's lock. Blocks above ALWAYS_CACHED_SIZE are rounded coarsely, and one that sits in
+ * a cache stops the holes beside it from merging. So they are cached only if the heap is small
+ * anyway, or if threads keep waiting for its lock. */
 static inline void pool_update_caching(struct pool *pool) {
     bool all = pool->contended || heap_demand(&pool->heap) < SMALL_HEAP;
     atomic_store_explicit(&pool->largest_cached, all ? LARGEST_CLASS_SIZE : ALWAYS_CACHED_SIZE,

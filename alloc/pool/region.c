@@ -5,6 +5,7 @@
 #include "alloc/os/address_space.h"
 #include "alloc/os/os.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #define USUAL_CHUNK (2 * MIB)
@@ -32,6 +33,7 @@ static struct chunk_run run_of(const struct regions *regions, struct range range
         region = region->next;
     }
     size_t offset = (size_t)(range.start - region->start);
+    assert(range.size > 0 && range.size <= region->size - offset);
     return (struct chunk_run){region, offset / regions->chunk_size,
                               (offset + range.size - 1) / regions->chunk_size + 1};
 }
@@ -48,21 +50,21 @@ static uint32_t bytes_in_chunk(const struct regions *regions, const struct regio
                       max_size(offset, i * regions->chunk_size));
 }
 
-/* ---- Seams and advice ---- */
+/* ---- Mapping splits and huge-page advice ---- */
 
-static bool is_seam(const struct chunk *left, const struct chunk *right) {
+static bool splits_mapping(const struct chunk *left, const struct chunk *right) {
     return left->mapped_bytes > 0 && right->mapped_bytes > 0 &&
            (left->mapping != right->mapping || left->small_pages != right->small_pages);
 }
 
-/* The seams inside a run and at its two ends. */
-static size_t count_seams(const struct regions *regions, struct chunk_run run) {
+/* The mapping splits inside a run and at its two ends. */
+static size_t count_mapping_splits(const struct regions *regions, struct chunk_run run) {
     size_t last = min_size(run.end, chunk_count(regions, run.region) - 1);
-    size_t seams = 0;
+    size_t mapping_splits = 0;
     for (size_t i = max_size(run.first, 1); i <= last; i++) {
-        seams += is_seam(&run.region->chunks[i - 1], &run.region->chunks[i]);
+        mapping_splits += splits_mapping(&run.region->chunks[i - 1], &run.region->chunks[i]);
     }
-    return seams;
+    return mapping_splits;
 }
 
 static bool only_small_pages(const struct regions *regions) {
@@ -72,16 +74,16 @@ static bool only_small_pages(const struct regions *regions) {
 /* A partly cold chunk needs small pages, or khugepaged would fill it in again behind our back. */
 static bool wants_small_pages(const struct regions *regions, const struct chunk *chunk) {
     return chunk->mapped_bytes > 0 &&
-           (only_small_pages(regions) || chunk->on_trial ||
+           (only_small_pages(regions) || chunk->unpromoted ||
             (chunk->warm_bytes > 0 && chunk->warm_bytes < regions->chunk_size));
 }
 
 static void advise(struct regions *regions, struct chunk_run run, bool small_pages) {
-    regions->seams -= count_seams(regions, run);
+    regions->mapping_splits -= count_mapping_splits(regions, run);
     for (size_t i = run.first; i < run.end; i++) {
         run.region->chunks[i].small_pages = small_pages;
     }
-    regions->seams += count_seams(regions, run);
+    regions->mapping_splits += count_mapping_splits(regions, run);
     run.region->chunks[run.first].was_cut = true;
     if (run.end < chunk_count(regions, run.region)) {
         run.region->chunks[run.end].was_cut = true;
@@ -90,7 +92,8 @@ static void advise(struct regions *regions, struct chunk_run run, bool small_pag
                          (run.end - run.first) * regions->chunk_size, !small_pages);
 }
 
-/* Brings the kernel's advice in line with what the chunks want, as far as seams allow. */
+/* Brings the kernel's advice in line with what the chunks want, unless that would split more
+ * mappings than MAX_MAPPING_SPLITS allows. */
 static void update_advice(struct regions *regions, struct chunk_run run) {
     const struct chunk *chunks = run.region->chunks;
     for (size_t i = run.first; i < run.end;) {
@@ -100,41 +103,43 @@ static void update_advice(struct regions *regions, struct chunk_run run) {
                wants_small_pages(regions, &chunks[stale.end]) == small_pages) {
             stale.end++;
         }
-        if (stale.end > i && (regions->seams < MAX_SEAMS || count_seams(regions, stale) >= 2)) {
+        if (stale.end > i && (regions->mapping_splits < MAX_MAPPING_SPLITS ||
+                              count_mapping_splits(regions, stale) >= 2)) {
             advise(regions, stale, small_pages);
         }
         i = max_size(stale.end, i + 1);
     }
 }
 
-static void set_on_trial(struct regions *regions, struct chunk *chunk, bool on_trial) {
-    regions->chunks_on_trial += (size_t)on_trial - (size_t)chunk->on_trial;
-    chunk->on_trial = on_trial;
+static void set_unpromoted(struct regions *regions, struct chunk *chunk, bool unpromoted) {
+    regions->unpromoted_chunks += (size_t)unpromoted - (size_t)chunk->unpromoted;
+    chunk->unpromoted = unpromoted;
 }
 
-static void end_all_trials(struct regions *regions, struct region *region) {
+static void forget_promotions(struct regions *regions, struct region *region) {
     for (size_t i = 0; i < chunk_count(regions, region); i++) {
-        set_on_trial(regions, &region->chunks[i], false);
+        set_unpromoted(regions, &region->chunks[i], false);
     }
 }
 
-/* Counts a range as cold or warm. Chunks wholly inside it go on or off trial. */
-static void count_warmth(struct regions *regions, struct range range, bool cold, bool on_trial) {
+/* Counts a range as cold or warm. Chunks wholly inside it are unpromoted if `start_small`. */
+static void count_warmth(struct regions *regions, struct range range, bool cold, bool start_small) {
     struct chunk_run run = run_of(regions, range);
     for (size_t i = run.first; i < run.end; i++) {
         struct chunk *chunk = &run.region->chunks[i];
         uint32_t bytes = bytes_in_chunk(regions, run.region, i, range);
         chunk->warm_bytes = cold ? chunk->warm_bytes - bytes : chunk->warm_bytes + bytes;
+        assert(chunk->warm_bytes <= chunk->mapped_bytes);
         if (bytes == regions->chunk_size) {
-            set_on_trial(regions, chunk, on_trial);
+            set_unpromoted(regions, chunk, start_small);
         } else if (cold) {
-            chunk->split = true;
+            chunk->needs_collapse = true;
         }
     }
 }
 
-static void mark(struct regions *regions, struct range range, bool cold, bool on_trial) {
-    count_warmth(regions, range, cold, on_trial);
+static void mark(struct regions *regions, struct range range, bool cold, bool start_small) {
+    count_warmth(regions, range, cold, start_small);
     update_advice(regions, run_of(regions, range));
 }
 
@@ -144,7 +149,7 @@ static void mark(struct regions *regions, struct range range, bool cold, bool on
 static void count_mapped(struct regions *regions, struct range range) {
     struct chunk_run run = run_of(regions, range);
     struct chunk *chunks = run.region->chunks;
-    regions->seams -= count_seams(regions, run);
+    regions->mapping_splits -= count_mapping_splits(regions, run);
     for (size_t i = run.first; i < run.end; i++) {
         if (chunks[i].mapped_bytes == 0) {
             bool joins = i > 0 && chunks[i - 1].mapped_bytes > 0 && !chunks[i - 1].was_moved;
@@ -153,23 +158,23 @@ static void count_mapped(struct regions *regions, struct range range) {
         }
         chunks[i].mapped_bytes += bytes_in_chunk(regions, run.region, i, range);
     }
-    regions->seams += count_seams(regions, run);
+    regions->mapping_splits += count_mapping_splits(regions, run);
     regions->mapped_bytes += range.size;
 }
 
 /* For a range that has been counted as cold. */
 static void count_unmapped(struct regions *regions, struct range range) {
     struct chunk_run run = run_of(regions, range);
-    regions->seams -= count_seams(regions, run);
+    regions->mapping_splits -= count_mapping_splits(regions, run);
     for (size_t i = run.first; i < run.end; i++) {
         struct chunk *chunk = &run.region->chunks[i];
         chunk->mapped_bytes -= bytes_in_chunk(regions, run.region, i, range);
         if (chunk->mapped_bytes == 0) {
-            set_on_trial(regions, chunk, false);
+            set_unpromoted(regions, chunk, false);
             *chunk = (struct chunk){0};
         }
     }
-    regions->seams += count_seams(regions, run);
+    regions->mapping_splits += count_mapping_splits(regions, run);
     regions->mapped_bytes -= range.size;
 }
 
@@ -238,7 +243,7 @@ void regions_set_huge_pages(struct regions *regions, ta_huge_pages huge_pages) {
     }
     regions->huge_pages = huge_pages;
     for (struct region *region = regions->first; region; region = region->next) {
-        end_all_trials(regions, region);
+        forget_promotions(regions, region);
         if (regions->can_discard) {
             update_advice(regions, whole_run(regions, region));
         }
@@ -290,10 +295,10 @@ bool regions_remove(struct regions *regions, struct region *region) {
             span = span->before;
         }
     }
-    regions->seams -= count_seams(regions, whole_run(regions, region));
+    regions->mapping_splits -= count_mapping_splits(regions, whole_run(regions, region));
     for (size_t i = 0; i < chunk_count(regions, region); i++) {
         regions->mapped_bytes -= region->chunks[i].mapped_bytes;
-        regions->chunks_on_trial -= region->chunks[i].on_trial;
+        regions->unpromoted_chunks -= region->chunks[i].unpromoted;
     }
     struct region **link = &regions->first;
     while (*link != region) {
@@ -305,8 +310,8 @@ bool regions_remove(struct regions *regions, struct region *region) {
 
 /* ---- Warming and cooling ---- */
 
-void pages_warm(struct regions *regions, struct range range, bool on_trial) {
-    mark(regions, range, false, on_trial && !only_small_pages(regions));
+void pages_warm(struct regions *regions, struct range range, bool start_small) {
+    mark(regions, range, false, start_small && !only_small_pages(regions));
 }
 
 bool pages_cool(struct regions *regions, struct range range) {
@@ -317,18 +322,19 @@ bool pages_cool(struct regions *regions, struct range range) {
     return true;
 }
 
-struct range pages_to_mend(struct regions *regions, struct range range) {
+struct range pages_to_collapse(struct regions *regions, struct range range) {
     struct chunk_run run = run_of(regions, range);
-    struct range mend = {0};
+    struct range stretch = {0};
     for (size_t i = run.first; i < run.end; i++) {
         struct chunk *chunk = &run.region->chunks[i];
-        if (chunk->split && chunk->warm_bytes == regions->chunk_size && !chunk->small_pages) {
-            chunk->split = false;
-            mend.start = mend.size > 0 ? mend.start : chunk_start(regions, run.region, i);
-            mend.size = (size_t)(chunk_start(regions, run.region, i + 1) - mend.start);
+        if (chunk->needs_collapse && chunk->warm_bytes == regions->chunk_size &&
+            !chunk->small_pages) {
+            chunk->needs_collapse = false;
+            stretch.start = stretch.size > 0 ? stretch.start : chunk_start(regions, run.region, i);
+            stretch.size = (size_t)(chunk_start(regions, run.region, i + 1) - stretch.start);
         }
     }
-    return mend;
+    return stretch;
 }
 
 /* ---- Moving ---- */
@@ -338,7 +344,8 @@ static struct range first_mapping_of(const struct regions *regions, struct range
     struct chunk_run run = run_of(regions, range);
     size_t end = run.first + 1;
     const struct chunk *chunks = run.region->chunks;
-    while (end < run.end && !chunks[end].was_cut && !is_seam(&chunks[end - 1], &chunks[end])) {
+    while (end < run.end && !chunks[end].was_cut &&
+           !splits_mapping(&chunks[end - 1], &chunks[end])) {
         end++;
     }
     return (struct range){range.start, (end - run.first) * regions->chunk_size};
@@ -349,7 +356,7 @@ static void count_arrival(struct regions *regions, struct range from, char *to) 
     struct chunk_run source = run_of(regions, from);
     struct chunk_run target = run_of(regions, (struct range){to, from.size});
     regions->last_mapping++;
-    regions->seams -= count_seams(regions, target);
+    regions->mapping_splits -= count_mapping_splits(regions, target);
     for (size_t i = target.first; i < target.end; i++) {
         struct chunk *chunk = &target.region->chunks[i];
         struct chunk *origin = &source.region->chunks[source.first + i - target.first];
@@ -357,11 +364,11 @@ static void count_arrival(struct regions *regions, struct range from, char *to) 
         chunk->was_moved = true;
         chunk->was_cut = false;
         chunk->small_pages = origin->small_pages;
-        chunk->split = origin->split;
-        origin->split = false;
-        set_on_trial(regions, chunk, origin->on_trial);
+        chunk->needs_collapse = origin->needs_collapse;
+        origin->needs_collapse = false;
+        set_unpromoted(regions, chunk, origin->unpromoted);
     }
-    regions->seams += count_seams(regions, target);
+    regions->mapping_splits += count_mapping_splits(regions, target);
     update_advice(regions, target);
 }
 
@@ -412,41 +419,41 @@ bool pages_move_mapping(struct regions *regions, struct range from, char *to) {
     return true;
 }
 
-/* ---- Trials ---- */
+/* ---- Promotion ---- */
 
-bool pages_start_trial(struct regions *regions, char *chunk) {
+bool pages_defer_promotion(struct regions *regions, char *chunk) {
     if (only_small_pages(regions)) {
         return false;
     }
     struct chunk_run run = run_of(regions, (struct range){chunk, 1});
-    set_on_trial(regions, &run.region->chunks[run.first], true);
+    set_unpromoted(regions, &run.region->chunks[run.first], true);
     update_advice(regions, run);
     return true;
 }
 
-enum trial_state pages_check_trial(struct regions *regions, char *chunk) {
+enum promotion pages_try_promotion(struct regions *regions, char *chunk) {
     struct chunk_run run = run_of(regions, (struct range){chunk, 1});
     struct chunk *state = &run.region->chunks[run.first];
-    if (!state->on_trial) {
-        return TRIAL_OVER;
+    if (!state->unpromoted) {
+        return PROMOTION_NONE;
     }
     if (os_resident_bytes(chunk, regions->chunk_size) <= regions->chunk_size / 2) {
-        return TRIAL_GOES_ON;
+        return PROMOTION_WAITS;
     }
-    set_on_trial(regions, state, false);
+    set_unpromoted(regions, state, false);
     update_advice(regions, run);
-    return state->small_pages ? TRIAL_OVER : TRIAL_PASSED;
+    return state->small_pages ? PROMOTION_NONE : PROMOTION_NOW;
 }
 
-/* The first chunk on trial at or above `address`, as a run of one; its region is NULL if none. */
-static struct chunk_run next_on_trial(const struct regions *regions, uintptr_t address) {
+/* The first unpromoted chunk at or above `address`, as a run of one; its region is NULL if none. */
+static struct chunk_run next_unpromoted(const struct regions *regions, uintptr_t address) {
     struct chunk_run found = {0};
     for (struct region *region = regions->first; region; region = region->next) {
         if (found.region && (uintptr_t)found.region->start < (uintptr_t)region->start) {
             continue;
         }
         size_t i = excess_over(address, (uintptr_t)region->start) / regions->chunk_size;
-        while (i < chunk_count(regions, region) && !region->chunks[i].on_trial) {
+        while (i < chunk_count(regions, region) && !region->chunks[i].unpromoted) {
             i++;
         }
         if (i < chunk_count(regions, region)) {
@@ -456,14 +463,15 @@ static struct chunk_run next_on_trial(const struct regions *regions, uintptr_t a
     return found;
 }
 
-char *pages_end_trial(struct regions *regions, char **cursor) {
-    struct chunk_run run = regions->chunks_on_trial > 0 ? next_on_trial(regions, (uintptr_t)*cursor)
-                                                        : (struct chunk_run){0};
+char *pages_promote_next(struct regions *regions, char **cursor) {
+    struct chunk_run run = regions->unpromoted_chunks > 0
+                               ? next_unpromoted(regions, (uintptr_t)*cursor)
+                               : (struct chunk_run){0};
     if (!run.region) {
         *cursor = NULL;
         return NULL;
     }
     char *start = chunk_start(regions, run.region, run.first);
     *cursor = start + regions->chunk_size;
-    return pages_check_trial(regions, start) == TRIAL_PASSED ? start : NULL;
+    return pages_try_promotion(regions, start) == PROMOTION_NOW ? start : NULL;
 }

@@ -15,19 +15,22 @@
 #include <tensalloc/host.h>
 
 /* A process may have 65,530 mappings by default, and most are not ours to take. A pool has at most
- * one for each seam and one for each unmapped hole. */
-enum { MAX_SEAMS = 8192, MAX_UNMAPPED_HOLES = 8192 };
+ * one for each split and one for each unmapped hole. */
+enum { MAX_MAPPING_SPLITS = 8192, MAX_UNMAPPED_HOLES = 8192 };
 
 /* Zero is unmapped. */
 struct chunk {
     uint32_t mapped_bytes;
     uint32_t warm_bytes;
-    uint32_t mapping;   /* neighbours that differ here are in different kernel mappings */
-    bool was_moved : 1; /* so the kernel will not join a new mapping to it */
-    bool was_cut : 1;   /* advice once changed at its start, and the kernel may not have rejoined */
+    uint32_t mapping; /* neighbours that differ here are in different kernel mappings */
+    /* Its pages came by mremap, so the kernel will not join a new mapping to it. */
+    bool was_moved : 1;
+    /* The advice once changed at its start, and the kernel may still have two mappings there. */
+    bool was_cut : 1;
     bool small_pages : 1; /* the advice in force */
-    bool on_trial : 1;    /* kept on small pages until it is seen dense */
-    bool split : 1;       /* released in part, so it would be faulted back a small page at a time */
+    bool unpromoted : 1;  /* it stays on small pages until most of them are in use */
+    /* Part of it was released, so the kernel would fault it back in a small page at a time. */
+    bool needs_collapse : 1;
 };
 
 struct region {
@@ -43,8 +46,8 @@ struct regions {
     struct region *first;
     ta_allocator *upstream;
     size_t mapped_bytes;
-    /* What `mapped_bytes` could rise to under the process's limits, when last asked; or SIZE_MAX.
-     */
+    /* How far `mapped_bytes` could rise under the process's limits when they were last read. It is
+     * SIZE_MAX if there are none. */
     size_t address_budget;
     size_t chunk_size;
     ta_huge_pages huge_pages;
@@ -52,9 +55,9 @@ struct regions {
     bool can_discard;
     bool can_move;
     bool can_map_on_demand;
-    size_t seams; /* places where we have split a kernel mapping */
+    size_t mapping_splits; /* places where we have split a kernel mapping */
     uint32_t last_mapping;
-    size_t chunks_on_trial;
+    size_t unpromoted_chunks;
 };
 
 void regions_init(struct regions *regions, ta_allocator *upstream, bool allow_moves);
@@ -78,17 +81,18 @@ int pages_map(struct regions *regions, struct range range);
 /* Unmaps a range that is all in the given state. On failure nothing has changed. */
 bool pages_unmap(struct regions *regions, struct range range, enum span_state state);
 
-/* A cold range is about to be used. `on_trial` asks to start its whole chunks on small pages. */
-void pages_warm(struct regions *regions, struct range range, bool on_trial);
+/* A cold range is about to be used. `start_small` asks to start its whole chunks on small pages. */
+void pages_warm(struct regions *regions, struct range range, bool start_small);
 /* Discards a warm range, if `can_discard`. On failure nothing has changed. */
 bool pages_cool(struct regions *regions, struct range range);
 
-/* The stretch of chunks touched by a range that were split and are now wholly warm again. Making
- * them huge pages at once is cheaper than their faults. They then count as mended. */
-struct range pages_to_mend(struct regions *regions, struct range range);
+/* The stretch of chunks touched by a range that were released in part and are now wholly warm
+ * again. Collapsing them into huge pages is cheaper than their faults. Each is returned only once.
+ */
+struct range pages_to_collapse(struct regions *regions, struct range range);
 
 static inline bool pages_may_move(const struct regions *regions) {
-    return regions->can_move && regions->seams < MAX_SEAMS;
+    return regions->can_move && regions->mapping_splits < MAX_MAPPING_SPLITS;
 }
 
 /* Moves whole warm chunks with no locked page under `to`, which is warm but untouched. Returns how
@@ -99,20 +103,20 @@ size_t pages_move(struct regions *regions, struct range from, char *to);
  * slow, but works when no more can be mapped. On failure nothing has changed. */
 bool pages_move_mapping(struct regions *regions, struct range from, char *to);
 
-/* Puts a warm chunk on trial. False if there are no huge pages to withhold. */
-bool pages_start_trial(struct regions *regions, char *chunk);
+/* Keeps a warm chunk on small pages until it is promoted. False if huge pages are off anyway. */
+bool pages_defer_promotion(struct regions *regions, char *chunk);
 
-enum trial_state {
-    TRIAL_GOES_ON,
-    TRIAL_PASSED, /* just now, so the chunk is for os_collapse */
-    TRIAL_OVER,
+enum promotion {
+    PROMOTION_WAITS, /* too little of the chunk is in use so far */
+    PROMOTION_NOW,   /* pass the chunk to os_collapse */
+    PROMOTION_NONE,  /* the chunk is no longer waiting, and there is nothing to do */
 };
 
-/* Ends a chunk's trial if more than half of it is in memory. */
-enum trial_state pages_check_trial(struct regions *regions, char *chunk);
+/* Promotes a chunk to a huge page if more than half of it is in memory. */
+enum promotion pages_try_promotion(struct regions *regions, char *chunk);
 
-/* Looks at the first chunk on trial at or above `*cursor`, and moves the cursor past it, or to
- * NULL if there is none. If the chunk is dense, ends its trial and returns it for os_collapse. */
-char *pages_end_trial(struct regions *regions, char **cursor);
+/* Tries the first unpromoted chunk at or above `*cursor`, and moves the cursor past it, or to NULL
+ * if there is none. Returns the chunk for os_collapse if it was promoted. */
+char *pages_promote_next(struct regions *regions, char **cursor);
 
 #endif

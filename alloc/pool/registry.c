@@ -1,6 +1,6 @@
 #include "alloc/pool/registry.h"
 
-struct lock registry_lock;
+struct lock registry_lock = {.rank = RANK_POOL_REGISTRY};
 static struct pool *pools;
 
 struct pool *registry_first(void) { return pools; }

@@ -18,12 +18,12 @@ static bool grow_in_place(struct pool *pool, struct span *span, size_t size) {
     if (grown) {
         page_map_set(&pool->map, span->start, uncached_class(size), span);
     }
-    if (heap_held_bytes(heap) == held_before && growth.mend.size == 0) {
+    if (heap_held_bytes(heap) == held_before && growth.to_collapse.size == 0) {
         lock_release(&heap->lock);
     } else {
         pool_unlock_after_growth(pool, held_before, growth);
     }
-    pool_tend_if_needed(pool);
+    pool_maintain_if_needed(pool);
     return grown;
 }
 
@@ -46,7 +46,7 @@ static struct span *relocate(struct pool *pool, struct span *span, size_t size,
     if (unused_region) {
         pool_return_regions(pool, region);
     }
-    pool_tend_if_needed(pool);
+    pool_maintain_if_needed(pool);
     *needs_region = possible && !moved && !growth.refused;
     return moved;
 }

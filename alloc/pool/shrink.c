@@ -43,7 +43,7 @@ void pool_shrink(struct pool *pool, size_t keep, size_t smallest) {
     struct region *regions = heap_remove_free_regions(heap, keep);
     heap_drop_spare_spans(heap, 64);
     pool_update_caching(pool);
-    pool_update_tending(pool);
+    pool_update_maintenance(pool);
     lock_release(&heap->lock);
     pool_return_regions(pool, regions);
     jemalloc_purge();
@@ -55,7 +55,7 @@ void pool_forget_demand(struct pool *pool) {
     memset(&pool->forecast, 0, sizeof pool->forecast);
 }
 
-void pool_make_way(struct pool *pool, size_t growth) {
+void pool_relieve_cgroup(struct pool *pool, size_t growth) {
     size_t excess = cgroup_excess(growth);
     if (excess == 0) {
         return;

@@ -11,7 +11,7 @@ void pool_shrink(struct pool *pool, size_t keep, size_t smallest);
 
 /* Gives back as much as the cgroup is too full by, or will be once `growth` more bytes are touched.
  */
-void pool_make_way(struct pool *pool, size_t growth);
+void pool_relieve_cgroup(struct pool *pool, size_t growth);
 
 /* Frees a chain of regions that are not in the heap, and what they took from the upstream. */
 void pool_return_regions(struct pool *pool, struct region *regions);

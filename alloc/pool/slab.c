@@ -2,6 +2,8 @@
 
 #include "alloc/host/jemalloc_base.h"
 
+#include <assert.h>
+
 enum { MAX_SLOTS = 64, FEWEST_PAGES = 4, MOST_PAGES = 16 };
 
 size_t slab_size(unsigned size_class) {
@@ -28,6 +30,7 @@ static void map_pages(struct heap *heap, struct span *slab, unsigned size_class)
 }
 
 void slab_make(struct heap *heap, struct span *span, unsigned size_class) {
+    assert(span->size == slab_size(size_class) && (uintptr_t)span->start % MAP_PAGE == 0);
     span->slot_count = (uint8_t)(span->size / class_size(size_class));
     span->free_slots = 0;
     heap->free_slot_bytes += span->size - span->slot_count * class_size(size_class);

@@ -59,13 +59,13 @@ void pool_unlock_after_growth(struct pool *pool, size_t held_before, struct grow
         pool->process_peak = 0;
     }
     pool_update_caching(pool);
-    pool_update_tending(pool);
+    pool_update_maintenance(pool);
     lock_release(&pool->heap.lock);
     if (held > held_before && held >= WORTH_WATCHING) {
-        pool_make_way(pool, held - held_before);
+        pool_relieve_cgroup(pool, held - held_before);
     }
-    if (growth.mend.size > 0) {
-        os_collapse(growth.mend.start, growth.mend.size);
+    if (growth.to_collapse.size > 0) {
+        os_collapse(growth.to_collapse.start, growth.to_collapse.size);
     }
     if (growth.dense_chunk) {
         os_collapse(growth.dense_chunk, pool->heap.regions.chunk_size);
@@ -148,6 +148,6 @@ void *pool_grow(struct pool *pool, struct block_request request, size_t requeste
             block = take_from_any_region(pool, request);
         }
     }
-    pool_tend(pool);
+    pool_maintain(pool);
     return block ? block : refuse(pool, requested);
 }

@@ -16,7 +16,7 @@ static void retire_caches(void *unused) {
     for (struct pool *pool = registry_first(); pool; pool = pool->next) {
         if (cache_find(&pool->caches)) {
             cache_retire(&pool->caches, &pool->heap);
-            pool_tend(pool);
+            pool_maintain(pool);
         }
     }
     lock_release(&registry_lock);

@@ -16,7 +16,7 @@ void pool_set_watched(struct pool *pool, bool watched);
 /* How often the decay thread works on this pool. */
 double pool_tick_seconds(const struct pool *pool);
 
-/* Recomputes `needs_tending`. Call it after the options or the heap's size have changed. */
-void pool_update_tending(struct pool *pool);
+/* Recomputes `needs_maintenance`. Call it after the options or the heap's size have changed. */
+void pool_update_maintenance(struct pool *pool);
 
 #endif

@@ -47,8 +47,9 @@ typedef struct ta_pool_options {
  * With TENSALLOC_PAGE_MOVES=off in the environment, the pool never moves pages. */
 TA_API ta_allocator *ta_pool_new(ta_allocator *upstream, const ta_pool_options *options);
 
-/* Read and change the options of ta_host() or another pool, at any time. Set `struct_size` before
- * either. A bad value is refused by name and nothing changes. */
+/* Read and change the options of ta_host() or another pool, at any time. Given a wrapper,
+ * they act on the outermost pool beneath it. Set `struct_size` before either. A bad value is
+ * refused by name and nothing changes. */
 TA_API ta_error ta_pool_get_options(ta_allocator *pool, ta_pool_options *options);
 TA_API ta_error ta_pool_set_options(ta_allocator *pool, const ta_pool_options *options);
 

@@ -5,7 +5,7 @@ struct totals {
     size_t bytes[SPAN_FENCE + 1];
     size_t holes[HOLE_KINDS];
     size_t mapped;
-    size_t seams;
+    size_t mapping_splits;
 };
 
 static void check_region(struct heap *heap, const struct region *region, struct totals *totals) {
@@ -38,7 +38,7 @@ static void check_region(struct heap *heap, const struct region *region, struct 
         const struct chunk *chunk = &region->chunks[i];
         mapped += chunk->mapped_bytes;
         warm += chunk->warm_bytes;
-        totals->seams +=
+        totals->mapping_splits +=
             i > 0 && chunk->mapped_bytes > 0 && chunk[-1].mapped_bytes > 0 &&
             (chunk->mapping != chunk[-1].mapping || chunk->small_pages != chunk[-1].small_pages);
     }
@@ -57,7 +57,8 @@ size_t check_pool(ta_allocator *pool) {
     }
     CHECK(totals.bytes[SPAN_USED] == heap->used_bytes);
     CHECK(totals.bytes[SPAN_WARM] == heap->idle_bytes);
-    CHECK(totals.mapped == heap->regions.mapped_bytes && totals.seams == heap->regions.seams);
+    CHECK(totals.mapped == heap->regions.mapped_bytes &&
+          totals.mapping_splits == heap->regions.mapping_splits);
     CHECK(totals.holes[SPAN_UNMAPPED] == heap->unmapped_holes);
     for (unsigned state = 0; state < HOLE_KINDS; state++) {
         size_t indexed = 0;

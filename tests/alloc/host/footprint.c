@@ -207,11 +207,11 @@ Test(footprint, pages_that_were_never_touched_are_not_idle) {
     assert_at_most(stats_of(ta_host()).idle_bytes, 22 * MIB);
 }
 
-/* The chunk at a buffer's end may be mostly unused, and so stay on trial. */
-static bool trials_are_over(void *heap_pointer) {
+/* The chunk at a buffer's end may be mostly unused, and so stay on small pages. */
+static bool all_are_promoted(void *heap_pointer) {
     struct heap *heap = heap_pointer;
     lock_acquire(&heap->lock);
-    bool over = heap->regions.chunks_on_trial <= 1;
+    bool over = heap->regions.unpromoted_chunks <= 1;
     lock_release(&heap->lock);
     return over;
 }
@@ -220,7 +220,7 @@ Test(footprint, in_dense_mode_only_dense_buffers_get_huge_pages) {
     configure(0.04, SIZE_MAX, TA_HUGE_PAGES_DENSE);
     struct heap *heap = &((struct pool *)ta_host())->heap;
     alloc_stamped(ta_host(), 64 * MIB);
-    cr_assert(eventually(trials_are_over, heap));
+    cr_assert(eventually(all_are_promoted, heap));
     size_t before = resident_bytes();
     char *sparse = ta_alloc(ta_host(), 512 * MIB, 0);
     for (size_t offset = 0; offset < 512 * MIB; offset += 2 * MIB) {
@@ -228,7 +228,7 @@ Test(footprint, in_dense_mode_only_dense_buffers_get_huge_pages) {
     }
     os_sleep(0.1);
     assert_at_most(resident_bytes(), before + 256 * os_page_size() + 6 * MIB);
-    cr_assert_not(trials_are_over(heap));
+    cr_assert_not(all_are_promoted(heap));
 }
 
 Test(footprint, the_idle_cap_holds_after_each_free) {
@@ -299,5 +299,5 @@ Test(footprint, random_shapes_plateau_in_memory_address_space_and_mappings) {
     }
     cr_log_info("%zu bytes resident, after a live peak of %zu", resident_bytes() - before, peak);
     assert_at_most(stats_of(ta_host()).reserved_bytes, 2 * GIB);
-    assert_at_most(((struct pool *)ta_host())->heap.regions.seams, GIB / (2 * MIB));
+    assert_at_most(((struct pool *)ta_host())->heap.regions.mapping_splits, GIB / (2 * MIB));
 }

@@ -120,9 +120,9 @@ Test(address_space, a_large_heap_with_varying_batches_does_not_age) {
     lock_release((struct lock *)&heap->lock);
     cr_log_info("%zu MiB: %zu moves, %zu mappings, %zu MiB refaulted a step", demand / MIB, moves,
                 mappings, refaulted / MIB);
-    cr_assert(demand > 12 * GIB && moves > MAX_SEAMS);
+    cr_assert(demand > 12 * GIB && moves > MAX_MAPPING_SPLITS);
     assert_at_most(refaulted, demand / 100);
-    assert_at_most(mappings, MAX_SEAMS / 4 * 3);
+    assert_at_most(mappings, MAX_MAPPING_SPLITS / 4 * 3);
     assert_at_most(stats_of(ta_host()).reserved_bytes, demand / 10 * 22);
     check_pool(ta_host());
 }

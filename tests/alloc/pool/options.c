@@ -61,3 +61,26 @@ Test(options, a_bad_field_is_refused_by_name_and_changes_nothing) {
     ta_pool_set_options(ta_jemalloc(), &options);
     assert_error(TA_ERROR_INVALID_ARGUMENT, "'jemalloc' is not a pool");
 }
+
+Test(options, are_found_through_wrappers_on_the_outermost_pool) {
+    ta_allocator *pool = ta_pool_new(ta_host(), NULL);
+    ta_allocator *limited = ta_limit_new(pool, GIB, NULL, NULL);
+    ta_allocator *profiled = ta_profiled_new(limited);
+    ta_pool_options options = TA_POOL_OPTIONS_INIT;
+    options.max_idle_bytes = MIB;
+    cr_assert_eq(ta_pool_set_options(profiled, &options), TA_OK);
+
+    ta_allocator *layers[] = {pool, limited, profiled};
+    for (size_t i = 0; i < 3; i++) {
+        options.max_idle_bytes = 0;
+        cr_assert_eq(ta_pool_get_options(layers[i], &options), TA_OK);
+        assert_size(options.max_idle_bytes, MIB);
+        ta_release(layers[i]);
+    }
+    assert_size(host_options().max_idle_bytes, SIZE_MAX);
+
+    limited = ta_limit_new(ta_jemalloc(), GIB, NULL, NULL);
+    cr_assert_eq(ta_pool_get_options(limited, &options), TA_ERROR_INVALID_ARGUMENT);
+    assert_error(TA_ERROR_INVALID_ARGUMENT, "is not a pool, nor over one");
+    ta_release(limited);
+}

@@ -31,7 +31,8 @@ Test(page_attributes, moves_can_be_turned_off) {
     leave_hole(&hole, 64 * MIB);
     refuse_system_call(SYS_mremap);
     alloc_stamped(ta_host(), 80 * MIB);
-    cr_assert(ta_error_code() == TA_OK && !host_regions()->can_move && host_regions()->seams <= 2);
+    cr_assert(ta_error_code() == TA_OK && !host_regions()->can_move &&
+              host_regions()->mapping_splits <= 2);
     assert_at_most(resident_bytes(), before + 92 * MIB);
 }
 
