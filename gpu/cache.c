@@ -5,10 +5,10 @@
  * user of a kept block, so the block can go back on any stream, or on none, and needs no event. */
 #include "alloc/error.h"
 #include "gpu/base.h"
-#include "gpu/limbo.h"
+#include "gpu/deferred.h"
 #include "gpu/locks.h"
 #include "gpu/pool.h"
-#include "gpu/shelf.h"
+#include "gpu/free_list.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #ifndef GPU_DEVICE_BLOCK_H
 #define GPU_DEVICE_BLOCK_H
 
-#include "gpu/limbo.h"
+#include "gpu/deferred.h"
 
 enum block_source { FROM_POOL, FROM_GRAPH, FROM_MALLOC };
 

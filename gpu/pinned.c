@@ -9,9 +9,9 @@
 #include "alloc/os/os.h"
 #include "gpu/base.h"
 #include "gpu/capture.h"
-#include "gpu/limbo.h"
+#include "gpu/deferred.h"
 #include "gpu/locks.h"
-#include "gpu/shelf.h"
+#include "gpu/free_list.h"
 
 #include <stdio.h>
 #include <stdlib.h>

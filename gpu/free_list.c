@@ -1,4 +1,4 @@
-#include "gpu/shelf.h"
+#include "gpu/free_list.h"
 
 #define ITEM_OF(ring, member)                                                                      \
     ((struct shelf_item *)((char *)(ring) - offsetof(struct shelf_item, member)))

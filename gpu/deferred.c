@@ -1,4 +1,4 @@
-#include "gpu/limbo.h"
+#include "gpu/deferred.h"
 
 #include "gpu/capture.h"
 #include "gpu/locks.h"

@@ -8,7 +8,7 @@
 #ifndef GPU_LIMBO_H
 #define GPU_LIMBO_H
 
-#include "gpu/users.h"
+#include "gpu/stream_uses.h"
 
 /* Part of the owner's record of a buffer. */
 struct limbo_entry {

@@ -1,5 +1,5 @@
 /* A race that the public calls cannot be made to run on demand. */
-#include "gpu/limbo.h"
+#include "gpu/deferred.h"
 #include "tests/gpu/program.h"
 
 static size_t releases;
