@@ -1,7 +1,7 @@
 #include "gpu/capture.h"
 
 #include "alloc/error.h"
-#include "gpu/stream.h"
+#include "gpu/event.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 #include "gpu/deferred.h"
 
 #include "gpu/capture.h"
+#include "gpu/event.h"
 #include "gpu/locks.h"
 
 /* Crowded is this many entries of a device, which bounds the searches here, or this share of its

@@ -10,6 +10,7 @@
 #include "gpu/base.h"
 #include "gpu/capture.h"
 #include "gpu/deferred.h"
+#include "gpu/event.h"
 #include "gpu/locks.h"
 #include "gpu/free_list.h"
 

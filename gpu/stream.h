@@ -38,10 +38,4 @@ struct stream stream_describe_anyhow(const struct device *home, ta_stream handle
  * the stream is capturing or the driver fails. */
 bool stream_identify(const struct device *home, ta_stream handle, unsigned long long *id);
 
-/* A new event that completes with the work now queued on `stream`, which is one of `device`'s. */
-ta_error stream_mark(const struct device *device, CUstream stream, CUevent *event);
-
-/* Makes `waiter` wait for the work now queued on `stream`, which is one of `device`'s. */
-ta_error stream_await(CUstream waiter, const struct device *device, CUstream stream);
-
 #endif
