@@ -6,9 +6,9 @@
 #include "alloc/error.h"
 #include "gpu/base.h"
 #include "gpu/deferred.h"
+#include "gpu/free_list.h"
 #include "gpu/locks.h"
 #include "gpu/pool.h"
-#include "gpu/free_list.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ struct stream_cache {
     struct gpu_base base;
     const struct device *device;
     size_t max_idle_bytes;
-    struct shelf shelf;
+    struct free_list idle;
 };
 
 /* The stream of the call in progress. */
@@ -42,15 +42,15 @@ static struct caller identify(const struct stream_cache *cache, ta_stream stream
     if (UNLIKELY(driver_has_halted()) ||
         (stream != TA_STREAM_NONE && !stream_identify(cache->device, stream, &caller.key))) {
         caller.key = KEY_NOT_KEPT;
-    } else if (stream != TA_STREAM_NONE && UNLIKELY(limbo_may_await(caller.key))) {
+    } else if (stream != TA_STREAM_NONE && UNLIKELY(deferred_may_wait_for(caller.key))) {
         /* A stream that only ever hits would otherwise never be seen down there. */
         struct stream described;
-        (void)limbo_meet_handle(cache->device, stream, &described);
+        (void)deferred_process_handle(cache->device, stream, &described);
     }
     return caller;
 }
 
-static void give_back(struct stream_cache *cache, struct shelf_item *item, ta_stream stream) {
+static void give_back(struct stream_cache *cache, struct free_list_item *item, ta_stream stream) {
     ta_free_async(cache->base.allocator.upstream, item->start, stream);
     free(item);
 }
@@ -59,7 +59,7 @@ static void give_back(struct stream_cache *cache, struct shelf_item *item, ta_st
 static bool shrink(struct stream_cache *cache, size_t bound, struct caller caller) {
     for (bool any = false;; any = true) {
         lock_acquire(cache->base.lock);
-        struct shelf_item *item = shelf_take_excess(&cache->shelf, bound);
+        struct free_list_item *item = free_list_take_excess(&cache->idle, bound);
         lock_release(cache->base.lock);
         if (!item) {
             return any;
@@ -71,11 +71,11 @@ static bool shrink(struct stream_cache *cache, size_t bound, struct caller calle
 static NOINLINE void *allocate_upstream(struct stream_cache *cache, size_t size, size_t alignment,
                                         struct caller caller, bool keep) {
     ta_allocator *upstream = cache->base.allocator.upstream;
-    struct shelf_item *item = malloc(sizeof *item);
+    struct free_list_item *item = malloc(sizeof *item);
     if (!item) {
         return base_no_room(size);
     }
-    item->size = keep ? shelf_size_for(size) : size;
+    item->size = keep ? free_list_size_for(size) : size;
     item->key = keep ? caller.key : KEY_NOT_KEPT;
     char *ptr = ta_alloc_async(upstream, item->size, alignment, caller.stream);
     if (!ptr && ta_error_code() == TA_ERROR_OUT_OF_MEMORY && shrink(cache, 0, caller)) {
@@ -99,13 +99,13 @@ static NOINLINE void *allocate_upstream(struct stream_cache *cache, size_t size,
 static void *cache_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
     struct stream_cache *cache = as_cache(self);
     struct caller caller = identify(cache, stream);
-    size_t rounded = shelf_size_for(size);
+    size_t rounded = free_list_size_for(size);
     bool keep = caller.key != KEY_NOT_KEPT && rounded <= cache->max_idle_bytes / LARGEST_SHARE;
     if (LIKELY(keep)) {
         lock_acquire(cache->base.lock);
-        struct shelf_item *item =
+        struct free_list_item *item =
             buffer_map_reserve(&cache->base.buffers)
-                ? shelf_take_newest(&cache->shelf, rounded, caller.key, alignment)
+                ? free_list_take_newest(&cache->idle, rounded, caller.key, alignment)
                 : NULL;
         bool hit = item && base_add(&cache->base, item->start, size, item);
         lock_release(cache->base.lock);
@@ -117,7 +117,7 @@ static void *cache_allocate(ta_allocator *self, size_t size, size_t alignment, t
 }
 
 /* Whether the block can still be kept for its own stream after the caller's has used it. */
-static bool stays_on_its_stream(const struct shelf_item *item, struct caller caller) {
+static bool stays_on_its_stream(const struct free_list_item *item, struct caller caller) {
     return item->key != KEY_NOT_KEPT && (caller.key == item->key || caller.key == KEY_NO_STREAM);
 }
 
@@ -125,12 +125,12 @@ static void cache_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     struct stream_cache *cache = as_cache(self);
     struct caller caller = identify(cache, stream);
     lock_acquire(cache->base.lock);
-    struct shelf_item *item = base_remove(&cache->base, ptr);
+    struct free_list_item *item = base_remove(&cache->base, ptr);
     bool kept = item && stays_on_its_stream(item, caller);
     if (LIKELY(kept)) {
-        shelf_put(&cache->shelf, item);
+        free_list_put(&cache->idle, item);
     }
-    bool overfull = cache->shelf.bytes > cache->max_idle_bytes;
+    bool overfull = cache->idle.bytes > cache->max_idle_bytes;
     lock_release(cache->base.lock);
     if (UNLIKELY(!item)) {
         allocator_foreign_pointer(self, ptr);
@@ -145,22 +145,22 @@ static ta_error cache_record_stream(ta_allocator *self, void *ptr, ta_stream str
     struct stream_cache *cache = as_cache(self);
     struct caller caller = identify(cache, stream);
     lock_acquire(cache->base.lock);
-    struct shelf_item *item = base_find(&cache->base, ptr);
-    bool is_news = item && !stays_on_its_stream(item, caller);
-    if (is_news) {
+    struct free_list_item *item = base_find(&cache->base, ptr);
+    bool must_forward = item && !stays_on_its_stream(item, caller);
+    if (must_forward) {
         item->key = KEY_NOT_KEPT;
     }
     lock_release(cache->base.lock);
     if (!item) {
         return allocator_foreign_pointer(self, ptr);
     }
-    return is_news ? ta_record_stream(self->upstream, ptr, stream) : TA_OK;
+    return must_forward ? ta_record_stream(self->upstream, ptr, stream) : TA_OK;
 }
 
 static size_t cache_allocated_size(ta_allocator *self, const void *ptr) {
     struct stream_cache *cache = as_cache(self);
     lock_acquire(cache->base.lock);
-    const struct shelf_item *item = base_find(&cache->base, ptr);
+    const struct free_list_item *item = base_find(&cache->base, ptr);
     size_t size = item ? item->size : 0;
     lock_release(cache->base.lock);
     if (size == 0) {
@@ -173,7 +173,7 @@ static void cache_stats(ta_allocator *self, ta_stats *stats) {
     struct stream_cache *cache = as_cache(self);
     forward_stats(self, stats);
     lock_acquire(cache->base.lock);
-    size_t kept = min_size(cache->shelf.bytes, stats->live_bytes);
+    size_t kept = min_size(cache->idle.bytes, stats->live_bytes);
     lock_release(cache->base.lock);
     stats->live_bytes -= kept;
     stats->idle_bytes += kept;
@@ -218,6 +218,6 @@ ta_allocator *ta_cuda_cache_new(ta_allocator *upstream, size_t max_idle_bytes) {
     buffer_map_init(&cache->base.buffers);
     cache->device = device;
     cache->max_idle_bytes = max_idle_bytes;
-    shelf_init(&cache->shelf);
+    free_list_init(&cache->idle);
     return &cache->base.allocator;
 }

@@ -7,12 +7,12 @@
 #include <stdlib.h>
 
 /* A device has as many as it has had captures at once. They are never destroyed. */
-struct witness {
+struct monitor {
     CUstream stream;
-    struct witness *next;
+    struct monitor *next;
 };
 
-static struct witness *witnesses[MAX_DEVICES];
+static struct monitor *monitors[MAX_DEVICES];
 
 /* A mutex, because it is held across driver calls. A forked child halts before it gets here. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -27,38 +27,38 @@ static ta_error capture_of(CUstream stream, struct capture *capture) {
     return CU(StreamGetCaptureInfo, stream, &capture->status, &capture->id, NULL, NULL, NULL);
 }
 
-static struct witness *add_witness(const struct device *device) {
-    struct witness *witness = malloc(sizeof *witness);
-    if (!witness) {
-        return error_out_of_memory(sizeof *witness, "no room to watch a capture");
+static struct monitor *add_monitor(const struct device *device) {
+    struct monitor *monitor = malloc(sizeof *monitor);
+    if (!monitor) {
+        return error_out_of_memory(sizeof *monitor, "no room to watch a capture");
     }
-    if (CU(StreamCreate, &witness->stream, CU_STREAM_NON_BLOCKING)) {
-        free(witness);
+    if (CU(StreamCreate, &monitor->stream, CU_STREAM_NON_BLOCKING)) {
+        free(monitor);
         return NULL;
     }
-    witness->next = witnesses[device->ordinal];
-    witnesses[device->ordinal] = witness;
-    return witness;
+    monitor->next = monitors[device->ordinal];
+    monitors[device->ordinal] = monitor;
+    return monitor;
 }
 
 static ta_error join(const struct device *device, CUstream stream, cuuint64_t id) {
-    struct witness *spare = NULL;
-    for (struct witness *witness = witnesses[device->ordinal]; witness; witness = witness->next) {
+    struct monitor *spare = NULL;
+    for (struct monitor *monitor = monitors[device->ordinal]; monitor; monitor = monitor->next) {
         struct capture seen;
-        TRY(capture_of(witness->stream, &seen));
+        TRY(capture_of(monitor->stream, &seen));
         if (seen.status == CU_STREAM_CAPTURE_STATUS_NONE) {
-            spare = witness;
+            spare = monitor;
         } else if (seen.id == id) {
             return TA_OK;
         }
     }
-    spare = spare ? spare : add_witness(device);
+    spare = spare ? spare : add_monitor(device);
     if (!spare) {
         return ta_error_code();
     }
     /* A fork and, at once, the join that every stream in a capture owes. */
-    TRY(stream_await(spare->stream, device, stream));
-    return stream_await(stream, device, spare->stream);
+    TRY(event_wait_for_stream(spare->stream, device, stream));
+    return event_wait_for_stream(stream, device, spare->stream);
 }
 
 ta_error capture_watch(const struct device *device, CUstream stream, unsigned long long *id) {
@@ -68,12 +68,12 @@ ta_error capture_watch(const struct device *device, CUstream stream, unsigned lo
         return ta_set_error(TA_ERROR_INVALID_STATE, "the stream's capture has been invalidated");
     }
     *id = capture.id;
-    struct visit visit;
-    TRY(device_enter(device, &visit));
+    struct device_guard guard;
+    TRY(device_enter(device, &guard));
     pthread_mutex_lock(&mutex);
     ta_error error = join(device, stream, capture.id);
     pthread_mutex_unlock(&mutex);
-    device_leave(&visit);
+    device_leave(&guard);
     return error;
 }
 
@@ -88,9 +88,9 @@ bool capture_is_under_way(const struct device *device) {
     /* The legacy stream answers for every blocking stream. */
     bool found = may_be_capturing(CU_STREAM_LEGACY);
     pthread_mutex_lock(&mutex);
-    for (const struct witness *witness = witnesses[device->ordinal]; witness && !found;
-         witness = witness->next) {
-        found = may_be_capturing(witness->stream);
+    for (const struct monitor *monitor = monitors[device->ordinal]; monitor && !found;
+         monitor = monitor->next) {
+        found = may_be_capturing(monitor->stream);
     }
     pthread_mutex_unlock(&mutex);
     return found;

@@ -6,12 +6,12 @@
 
 /* Crowded is this many entries of a device, which bounds the searches here, or this share of its
  * memory. */
-enum { CROWDED_ENTRIES = 1024, CROWDED_SHARE = 8 };
+enum { MAX_ENTRIES = 1024, MAX_SHARE = 8 };
 
-_Atomic(uint64_t) limbo_awaited;
+_Atomic(uint64_t) deferred_stream_filter;
 
-static struct lock *const lock = &gpu_locks[LOCK_OF_LIMBO].lock;
-static struct limbo_entry *entries;
+static struct lock *const lock = &gpu_locks[LOCK_OF_DEFERRED].lock;
+static struct deferred_free *entries;
 /* The lock is dropped for driver calls. These cover only entries that were here before them, which
  * is what a serial number tells. */
 static uint64_t next_serial;
@@ -19,16 +19,16 @@ static struct {
     atomic_size_t entries, bytes;
 } held[MAX_DEVICES];
 
-static uint64_t awaited_bits(const struct limbo_entry *entry) {
+static uint64_t awaited_bits(const struct deferred_free *entry) {
     uint64_t bits = 0;
-    for (unsigned i = 0; i < entry->users.count; i++) {
-        bits |= (uint64_t)1 << entry->users.ids[i] % 64;
+    for (unsigned i = 0; i < entry->uses.count; i++) {
+        bits |= (uint64_t)1 << entry->uses.ids[i] % 64;
     }
     return bits;
 }
 
-static struct limbo_entry *unlink_entry(struct limbo_entry **link) {
-    struct limbo_entry *entry = *link;
+static struct deferred_free *unlink_entry(struct deferred_free **link) {
+    struct deferred_free *entry = *link;
     *link = entry->next;
     held[entry->device->ordinal].entries--;
     held[entry->device->ordinal].bytes -= entry->size;
@@ -39,32 +39,32 @@ static struct limbo_entry *unlink_entry(struct limbo_entry **link) {
 struct progress {
     uint64_t serial;
     device_set synchronised;
-    device_set reapers; /* that now wait for the stream below */
+    device_set ordered; /* that now wait for the stream below */
     unsigned long long stream_id;
 };
 
-static device_set devices_involved(const struct limbo_entry *entry) {
-    return entry->users.devices | device_bit(entry->device);
+static device_set devices_involved(const struct deferred_free *entry) {
+    return entry->uses.devices | device_bit(entry->device);
 }
 
 /* Applies the progress to an entry, and tells whether it has nothing more to wait for. */
-static bool advance(struct limbo_entry *entry, const struct progress *progress) {
+static bool advance(struct deferred_free *entry, const struct progress *progress) {
     if (entry->serial >= progress->serial) {
         return false;
     }
-    if (progress->reapers & device_bit(entry->device)) {
-        users_remove(&entry->users, progress->stream_id);
+    if (progress->ordered & device_bit(entry->device)) {
+        uses_remove(&entry->uses, progress->stream_id);
     }
-    return users_are_none(&entry->users) || !(devices_involved(entry) & ~progress->synchronised);
+    return uses_are_none(&entry->uses) || !(devices_involved(entry) & ~progress->synchronised);
 }
 
 static void release_after(const struct progress *progress) {
-    struct limbo_entry *finished = NULL;
+    struct deferred_free *finished = NULL;
     uint64_t awaited = 0;
     lock_acquire(lock);
-    for (struct limbo_entry **link = &entries; *link;) {
+    for (struct deferred_free **link = &entries; *link;) {
         if (advance(*link, progress)) {
-            struct limbo_entry *entry = unlink_entry(link);
+            struct deferred_free *entry = unlink_entry(link);
             entry->next = finished;
             finished = entry;
         } else {
@@ -72,106 +72,108 @@ static void release_after(const struct progress *progress) {
             link = &(*link)->next;
         }
     }
-    limbo_awaited = awaited;
+    deferred_stream_filter = awaited;
     lock_release(lock);
     while (finished) {
-        struct limbo_entry *entry = finished;
+        struct deferred_free *entry = finished;
         finished = entry->next;
         entry->release(entry);
     }
 }
 
-static ta_error make_reaper_wait(const struct device *device, const struct stream *stream) {
-    struct visit visit;
-    TRY(device_enter(device, &visit));
-    ta_error error = stream_await(device->reaper_stream, stream->device, stream->handle);
-    device_leave(&visit);
+static ta_error make_deferred_stream_wait(const struct device *device,
+                                          const struct stream *stream) {
+    struct device_guard guard;
+    TRY(device_enter(device, &guard));
+    ta_error error = event_wait_for_stream(device->deferred_stream, stream->device, stream->handle);
+    device_leave(&guard);
     return error;
 }
 
-void limbo_meet(const struct stream *stream) {
-    if (stream->state != STREAM_RUNNING || !limbo_may_await(stream->id)) {
+void deferred_process(const struct stream *stream) {
+    if (stream->state != STREAM_RUNNING || !deferred_may_wait_for(stream->id)) {
         return;
     }
     device_set waiting = 0;
     lock_acquire(lock);
     struct progress progress = {.serial = next_serial, .stream_id = stream->id};
-    for (const struct limbo_entry *entry = entries; entry; entry = entry->next) {
-        waiting |= users_include(&entry->users, stream->id) ? device_bit(entry->device) : 0;
+    for (const struct deferred_free *entry = entries; entry; entry = entry->next) {
+        waiting |= uses_include(&entry->uses, stream->id) ? device_bit(entry->device) : 0;
     }
     lock_release(lock);
     for (; waiting; waiting &= waiting - 1) {
         const struct device *device = device_first_of(waiting);
-        progress.reapers |= make_reaper_wait(device, stream) ? 0 : device_bit(device);
+        progress.ordered |= make_deferred_stream_wait(device, stream) ? 0 : device_bit(device);
     }
-    if (progress.reapers) {
+    if (progress.ordered) {
         release_after(&progress);
     }
 }
 
-ta_error limbo_meet_handle(const struct device *home, ta_stream handle, struct stream *stream) {
-    struct visit visit;
-    ta_error error = device_enter(home, &visit);
+ta_error deferred_process_handle(const struct device *default_device, ta_stream handle,
+                                 struct stream *stream) {
+    struct device_guard guard;
+    ta_error error = device_enter(default_device, &guard);
     if (!error) {
-        error = stream_describe(home, handle, stream);
-        device_leave(&visit);
+        error = stream_describe(default_device, handle, stream);
+        device_leave(&guard);
     }
     if (error) {
-        *stream = (struct stream){.state = STREAM_UNKNOWN, .device = home};
+        *stream = (struct stream){.state = STREAM_UNKNOWN, .device = default_device};
     }
-    limbo_meet(stream);
+    deferred_process(stream);
     return error;
 }
 
-void limbo_add(struct limbo_entry *entry, const struct stream *freeing) {
+void deferred_add(struct deferred_free *entry, const struct stream *freeing) {
     const struct device *device = entry->device;
-    if (entry->users.unnamed) {
-        entry->users.count = 0; /* the synchronisation that it needs covers these too */
+    if (entry->uses.needs_sync) {
+        entry->uses.count = 0; /* the synchronisation that it needs covers these too */
     }
-    bool awaits_legacy = users_include(&entry->users, device->legacy_id);
+    bool awaits_legacy = uses_include(&entry->uses, device->legacy_id);
     lock_acquire(lock);
     entry->serial = next_serial++;
     entry->next = entries;
     entries = entry;
     held[device->ordinal].entries++;
     held[device->ordinal].bytes += entry->size;
-    limbo_awaited |= awaited_bits(entry);
+    deferred_stream_filter |= awaited_bits(entry);
     lock_release(lock);
-    limbo_meet(freeing);
+    deferred_process(freeing);
     /* This is the one handle that is always good. */
     struct stream legacy;
     if (awaits_legacy && !stream_describe(device, CU_STREAM_LEGACY, &legacy)) {
-        limbo_meet(&legacy);
+        deferred_process(&legacy);
     }
 }
 
-void limbo_add_unordered(struct limbo_entry *entry) {
+void deferred_add_unordered(struct deferred_free *entry) {
     if (driver_has_halted()) {
         entry->release(entry); /* which cannot enter the device either, and only forgets it */
         return;
     }
     struct stream unknown = {.state = STREAM_UNKNOWN, .device = entry->device};
-    users_add(&entry->users, &unknown);
-    limbo_add(entry, &unknown);
+    uses_add(&entry->uses, &unknown);
+    deferred_add(entry, &unknown);
 }
 
 static bool synchronise(const struct device *device) {
-    struct visit visit;
-    if (device_enter(device, &visit)) {
+    struct device_guard guard;
+    if (device_enter(device, &guard)) {
         return false;
     }
     bool done =
         !capture_is_under_way(device) && !driver_check(driver.CtxSynchronize(), "cuCtxSynchronize");
-    device_leave(&visit);
+    device_leave(&guard);
     return done;
 }
 
-bool limbo_settle(device_set devices) {
+bool deferred_synchronise(device_set devices) {
     device_set needed = devices;
     lock_acquire(lock);
     struct progress progress = {.serial = next_serial};
-    for (const struct limbo_entry *entry = entries; entry; entry = entry->next) {
-        needed |= device_bit(entry->device) & devices ? entry->users.devices : 0;
+    for (const struct deferred_free *entry = entries; entry; entry = entry->next) {
+        needed |= device_bit(entry->device) & devices ? entry->uses.devices : 0;
     }
     lock_release(lock);
     for (; needed; needed &= needed - 1) {
@@ -182,20 +184,20 @@ bool limbo_settle(device_set devices) {
     return !(devices & ~progress.synchronised);
 }
 
-bool limbo_holds_any(const struct device *device) { return held[device->ordinal].entries > 0; }
+bool deferred_any(const struct device *device) { return held[device->ordinal].entries > 0; }
 
-bool limbo_is_crowded(const struct device *device) {
-    return held[device->ordinal].entries >= CROWDED_ENTRIES ||
-           held[device->ordinal].bytes > device->total_bytes / CROWDED_SHARE;
+bool deferred_over_limit(const struct device *device) {
+    return held[device->ordinal].entries >= MAX_ENTRIES ||
+           held[device->ordinal].bytes > device->total_bytes / MAX_SHARE;
 }
 
-struct limbo_entry *limbo_withdraw(const void *start) {
+struct deferred_free *deferred_cancel(const void *start) {
     lock_acquire(lock);
-    struct limbo_entry **link = &entries;
+    struct deferred_free **link = &entries;
     while (*link && (*link)->start != start) {
         link = &(*link)->next;
     }
-    struct limbo_entry *entry = *link ? unlink_entry(link) : NULL;
+    struct deferred_free *entry = *link ? unlink_entry(link) : NULL;
     lock_release(lock);
     return entry;
 }

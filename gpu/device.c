@@ -11,21 +11,22 @@ static _Atomic(device_set) opened;
 /* A mutex, because making a context can take seconds. A forked child halts before it gets here. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
-static ta_error enter_context(CUcontext context, struct visit *visit) {
+static ta_error enter_context(CUcontext context, struct device_guard *guard) {
     CUcontext current = NULL;
     TRY(CU(CtxGetCurrent, &current));
-    *visit = (struct visit){.pushed = current != context, .mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    if (visit->pushed) {
+    *guard =
+        (struct device_guard){.pushed = current != context, .mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (guard->pushed) {
         TRY(CU(CtxPushCurrent, context));
     }
-    ta_error error = CU(ThreadExchangeStreamCaptureMode, &visit->mode);
-    if (error && visit->pushed) {
+    ta_error error = CU(ThreadExchangeStreamCaptureMode, &guard->mode);
+    if (error && guard->pushed) {
         (void)driver.CtxPopCurrent(&current);
     }
     return error;
 }
 
-ta_error device_enter(const struct device *device, struct visit *visit) {
+ta_error device_enter(const struct device *device, struct device_guard *guard) {
     TRY(driver_check_running());
     /* A reset has destroyed our streams and events, and any use of them would be undefined. */
     unsigned long long id = 0;
@@ -35,15 +36,15 @@ ta_error device_enter(const struct device *device, struct visit *visit) {
         return driver_stop(HALT_RESET);
     }
     TRY(driver_check(result, "cuCtxGetId"));
-    return enter_context(device->context, visit);
+    return enter_context(device->context, guard);
 }
 
 /* Unchecked: nothing could be done about a failure, and the caller's error must stand. */
-void device_leave(struct visit *visit) {
-    if (visit->mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
-        (void)driver.ThreadExchangeStreamCaptureMode(&visit->mode);
+void device_leave(struct device_guard *guard) {
+    if (guard->mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+        (void)driver.ThreadExchangeStreamCaptureMode(&guard->mode);
     }
-    if (visit->pushed) {
+    if (guard->pushed) {
         CUcontext popped = NULL;
         (void)driver.CtxPopCurrent(&popped);
     }
@@ -58,8 +59,8 @@ static ta_error set_up_streams(struct device *device) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     TRY(CU(StreamIsCapturing, CU_STREAM_LEGACY, &status));
     TRY(CU(StreamGetId, CU_STREAM_LEGACY, &device->legacy_id));
-    TRY(create_stream(&device->prompt_stream));
-    return create_stream(&device->reaper_stream);
+    TRY(create_stream(&device->immediate_stream));
+    return create_stream(&device->deferred_stream);
 }
 
 /* After a failure, the next attempt keeps what this one acquired. */
@@ -77,10 +78,10 @@ static ta_error set_up(struct device *device, int ordinal) {
         device->context = context;
     }
     TRY(CU(CtxGetId, device->context, &device->context_id));
-    struct visit visit;
-    TRY(enter_context(device->context, &visit));
+    struct device_guard guard;
+    TRY(enter_context(device->context, &guard));
     ta_error error = set_up_streams(device);
-    device_leave(&visit);
+    device_leave(&guard);
     return error;
 }
 
@@ -117,11 +118,11 @@ ta_error device_open(int ordinal, const struct device **device) {
 }
 
 static ta_error ordinal_of(CUcontext context, int *ordinal) {
-    struct visit visit;
+    struct device_guard guard;
     CUdevice wanted = 0;
-    TRY(enter_context(context, &visit));
+    TRY(enter_context(context, &guard));
     ta_error error = CU(CtxGetDevice, &wanted);
-    device_leave(&visit);
+    device_leave(&guard);
     TRY(error);
     for (*ordinal = 0; *ordinal < driver.device_count; ++*ordinal) {
         CUdevice handle = 0;

@@ -17,8 +17,8 @@ struct device {
     bool has_pools;
     /* Our own streams. The first never waits for a user's, so synchronising it is quick. The second
      * does the waiting for buffers that several streams used, so that none of theirs has to. */
-    CUstream prompt_stream;
-    CUstream reaper_stream;
+    CUstream immediate_stream;
+    CUstream deferred_stream;
 };
 
 /* A bit for each ordinal. */
@@ -53,7 +53,7 @@ ta_error device_current(int fallback, const struct device **device);
 ta_error device_of_context(CUcontext context, const struct device **device);
 
 /* What device_leave restores. */
-struct visit {
+struct device_guard {
     bool pushed;
     CUstreamCaptureMode mode;
 };
@@ -61,7 +61,7 @@ struct visit {
 /* Makes the device's context current, and lifts the ban that any thread's capture may have put on
  * this thread's calls. Visits nest. After a failure, as once the driver has halted, there is
  * nothing to leave. */
-ta_error device_enter(const struct device *device, struct visit *visit);
-void device_leave(struct visit *visit);
+ta_error device_enter(const struct device *device, struct device_guard *guard);
+void device_leave(struct device_guard *guard);
 
 #endif

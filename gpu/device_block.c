@@ -14,7 +14,8 @@ static uintptr_t name_in_capture(const struct stream *stream) {
     return stream->handle == CU_STREAM_PER_THREAD ? os_thread_id() : (uintptr_t)stream->handle;
 }
 
-static bool is_sole_capturing_user(const struct device_block *block, const struct stream *stream) {
+static bool is_sole_capturing_stream(const struct device_block *block,
+                                     const struct stream *stream) {
     return block->source == FROM_GRAPH && stream->state == STREAM_CAPTURING &&
            stream->id == block->capture_id && name_in_capture(stream) == block->capture_stream;
 }
@@ -29,48 +30,48 @@ static ta_error free_on(const struct device_block *block, CUstream stream) {
 }
 
 /* If this fails the memory is lost, which is safe. */
-static void release_from_limbo(struct limbo_entry *entry) {
+static void release_deferred(struct deferred_free *entry) {
     struct device_block *block = (struct device_block *)entry;
-    struct visit visit;
-    if (!device_enter(entry->device, &visit)) {
+    struct device_guard guard;
+    if (!device_enter(entry->device, &guard)) {
         (void)(block->source == FROM_MALLOC ? CU(MemFree, address_of(block))
-                                            : free_on(block, entry->device->reaper_stream));
-        device_leave(&visit);
+                                            : free_on(block, entry->device->deferred_stream));
+        device_leave(&guard);
     }
     free(block);
 }
 
-void device_block_add_user(struct device_block *block, const struct stream *stream) {
-    if (is_sole_capturing_user(block, stream)) {
+void device_block_record_stream(struct device_block *block, const struct stream *stream) {
+    if (is_sole_capturing_stream(block, stream)) {
         return;
     }
     if (block->source == FROM_GRAPH && stream->state == STREAM_CAPTURING &&
         stream->id == block->capture_id) {
         block->capture_stream = 0; /* once the graph is made, its streams are no longer users */
     } else {
-        users_add(&block->entry.users, stream);
+        uses_add(&block->entry.uses, stream);
     }
 }
 
 /* Whether one free, on the stream that this gives, is ordered after every use. */
 static bool can_free_at_once(const struct device_block *block, const struct stream *stream,
                              CUstream *on) {
-    const struct users *users = &block->entry.users;
-    *on = stream->state == STREAM_ABSENT ? block->entry.device->prompt_stream : stream->handle;
-    return users_are_none(users) || users_are_only(users, stream);
+    const struct stream_uses *uses = &block->entry.uses;
+    *on = stream->state == STREAM_ABSENT ? block->entry.device->immediate_stream : stream->handle;
+    return uses_are_none(uses) || uses_are_only(uses, stream);
 }
 
-void device_block_retire(struct device_block *block, const struct stream *stream) {
+void device_block_free(struct device_block *block, const struct stream *stream) {
     const struct device *device = block->entry.device;
-    struct users *users = &block->entry.users;
+    struct stream_uses *uses = &block->entry.uses;
     bool from_malloc = block->source == FROM_MALLOC;
-    bool can_be_node = is_sole_capturing_user(block, stream) && users_are_none(users);
+    bool can_be_node = is_sole_capturing_stream(block, stream) && uses_are_none(uses);
     /* During a capture, a graph's memory can be freed only as a node that follows its uses. */
     bool graph_must_wait = block->source == FROM_GRAPH && !can_be_node &&
                            (stream->state == STREAM_CAPTURING || capture_is_under_way(device));
-    device_block_add_user(block, stream);
+    device_block_record_stream(block, stream);
     if (from_malloc || graph_must_wait) {
-        users_add_unnamed(users, device_bit(device) | device_bit(stream->device));
+        uses_require_sync(uses, device_bit(device) | device_bit(stream->device));
     }
     CUstream on = NULL;
     if (can_free_at_once(block, stream, &on)) {
@@ -78,18 +79,18 @@ void device_block_retire(struct device_block *block, const struct stream *stream
             free(block);
             return;
         }
-        users_add_unnamed(users, device_bit(device));
+        uses_require_sync(uses, device_bit(device));
     }
-    limbo_add(&block->entry, stream);
+    deferred_add(&block->entry, stream);
     if (from_malloc) {
-        limbo_settle(device_bit(device));
+        deferred_synchronise(device_bit(device));
     }
 }
 
 void device_pool_trim(const struct device *device, CUmemoryPool pool) {
     /* The pool keeps memory until the host has seen its free complete, and settling queues more. */
-    if (limbo_settle(device_bit(device))) {
-        (void)CU(StreamSynchronize, device->reaper_stream);
+    if (deferred_synchronise(device_bit(device))) {
+        (void)CU(StreamSynchronize, device->deferred_stream);
     }
     if (pool && !driver_has_halted()) {
         (void)CU(MemPoolTrimTo, pool, 0);
@@ -105,8 +106,8 @@ static ta_error take(CUmemoryPool pool, size_t size, CUstream on, CUdeviceptr *a
 
 static ta_error take_with_retries(const struct device *device, CUmemoryPool pool, size_t size,
                                   CUstream on, CUdeviceptr *address) {
-    if (limbo_is_crowded(device)) {
-        limbo_settle(device_bit(device));
+    if (deferred_over_limit(device)) {
+        deferred_synchronise(device_bit(device));
     }
     ta_error error = take(pool, size, on, address);
     if (error == TA_ERROR_OUT_OF_MEMORY && pool) {
@@ -129,7 +130,7 @@ static ta_error take_for_graph(struct device_block *block, CUmemoryPool pool,
     TRY(take(pool, block->entry.size, stream->handle, address));
     /* A graph destroyed before any launch gives up its addresses, so a free that we still owe it
      * would now hit this block. */
-    free(limbo_withdraw((void *)*address));
+    free(deferred_cancel((void *)*address));
     block->source = FROM_GRAPH;
     block->capture_id = stream->id;
     block->capture_stream = name_in_capture(stream);
@@ -143,10 +144,10 @@ static ta_error take_for(struct device_block *block, CUmemoryPool pool, const st
         return take_for_graph(block, pool, stream, address);
     }
     block->source = pool ? FROM_POOL : FROM_MALLOC;
-    users_add(&block->entry.users, stream);
+    uses_add(&block->entry.uses, stream);
     /* With no stream to order it on, the allocation has to be complete when we return. */
     bool ordered = stream->state == STREAM_RUNNING;
-    CUstream on = ordered ? stream->handle : device->prompt_stream;
+    CUstream on = ordered ? stream->handle : device->immediate_stream;
     TRY(take_with_retries(device, pool, block->entry.size, on, address));
     ta_error error = pool && !ordered ? CU(StreamSynchronize, on) : TA_OK;
     if (error) {
@@ -162,7 +163,7 @@ ta_error device_block_new(const struct device *device, CUmemoryPool pool, size_t
         return ta_set_error(TA_ERROR_OUT_OF_MEMORY, "no host memory for the buffer's record");
     }
     **block = (struct device_block){
-        .entry = {.device = device, .size = size, .release = release_from_limbo}};
+        .entry = {.device = device, .size = size, .release = release_deferred}};
     CUdeviceptr address = 0;
     ta_error error = take_for(*block, pool, stream, &address);
     if (error) {

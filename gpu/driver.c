@@ -123,7 +123,7 @@ ta_error driver_stop(enum halt reason) {
     return driver_check_running();
 }
 
-void driver_excuse_free(void) {
+void driver_clear_error_if_abandoned(void) {
     enum halt reason = atomic_load(&driver_halt);
     if (reason == HALT_FORKED || reason == HALT_EXITING) {
         error_clear();

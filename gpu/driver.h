@@ -83,7 +83,7 @@ ta_error driver_stop(enum halt reason);
 ta_error driver_check_running(void);
 
 /* Ends a free. Leaving memory to a process that is ending, or to the parent, is no failure. */
-void driver_excuse_free(void);
+void driver_clear_error_if_abandoned(void);
 
 /* Records a failed call as this thread's error, and halts if the driver is beyond use. */
 ta_error driver_check(CUresult result, const char *call);

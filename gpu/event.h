@@ -5,9 +5,9 @@
 #include "gpu/device.h"
 
 /* A new event that completes with the work now queued on `stream`, which is one of `device`'s. */
-ta_error stream_mark(const struct device *device, CUstream stream, CUevent *event);
+ta_error event_record_new(const struct device *device, CUstream stream, CUevent *event);
 
 /* Makes `waiter` wait for the work now queued on `stream`, which is one of `device`'s. */
-ta_error stream_await(CUstream waiter, const struct device *device, CUstream stream);
+ta_error event_wait_for_stream(CUstream waiter, const struct device *device, CUstream stream);
 
 #endif

@@ -7,7 +7,7 @@
 #include "gpu/driver.h"
 
 /* Before these come two for each device: one for its pools and one for its caches. */
-enum { LOCK_OF_PINNED = 2 * MAX_DEVICES, LOCK_OF_LIMBO, LOCK_COUNT };
+enum { LOCK_OF_PINNED = 2 * MAX_DEVICES, LOCK_OF_DEFERRED, LOCK_COUNT };
 
 extern struct padded_lock {
     _Alignas(CACHE_LINE) struct lock lock;

@@ -11,8 +11,8 @@
 #include "gpu/capture.h"
 #include "gpu/deferred.h"
 #include "gpu/event.h"
-#include "gpu/locks.h"
 #include "gpu/free_list.h"
+#include "gpu/locks.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,8 +27,8 @@
 enum { MAX_PROBES = 8 };
 
 struct pinned_block {
-    struct limbo_entry entry; /* its device is the one that was current at the last allocation */
-    struct shelf_item item;
+    struct deferred_free entry; /* its device is the one that was current at the last allocation */
+    struct free_list_item item;
     struct pinned *owner;
     CUevent busy_until; /* of entry.device's context; NULL if nothing uses the block */
 };
@@ -39,7 +39,7 @@ struct pinned {
     ta_allocator *pages; /* NULL to take the driver's */
     int near_device;     /* -1 with those */
     char name[sizeof "cuda pinned, " + PLACED_NAME_SIZE];
-    struct shelf shelf;
+    struct free_list idle;
     size_t physical_bytes;
     size_t live_bytes, peak_live_bytes;
     atomic_size_t reserved_bytes;
@@ -48,43 +48,43 @@ struct pinned {
 
 static struct pinned *as_pinned(ta_allocator *self) { return (struct pinned *)self; }
 
-static struct pinned_block *block_of(struct shelf_item *item) {
+static struct pinned_block *block_of(struct free_list_item *item) {
     return item ? (struct pinned_block *)((char *)item - offsetof(struct pinned_block, item))
                 : NULL;
 }
 
-static void shelve(struct pinned_block *block) {
+static void put_idle(struct pinned_block *block) {
     struct pinned *pinned = block->owner;
     lock_acquire(pinned->base.lock);
-    shelf_put(&pinned->shelf, &block->item);
+    free_list_put(&pinned->idle, &block->item);
     lock_release(pinned->base.lock);
 }
 
 /* Shelves the block until the work now on `stream` is complete. */
-static ta_error shelve_after(struct pinned_block *block, const struct device *device,
-                             CUstream stream) {
+static ta_error put_idle_after(struct pinned_block *block, const struct device *device,
+                               CUstream stream) {
     CUevent event = NULL;
-    TRY(stream_mark(device, stream, &event));
+    TRY(event_record_new(device, stream, &event));
     block->entry.device = device;
     block->busy_until = event;
-    shelve(block);
+    put_idle(block);
     return TA_OK;
 }
 
 /* If this fails the memory is lost, which is safe. */
-static void release_from_limbo(struct limbo_entry *entry) {
+static void release_deferred(struct deferred_free *entry) {
     struct pinned_block *block = (struct pinned_block *)entry;
-    if (entry->users.unnamed && !driver_has_halted()) {
-        shelve(block);
-    } else if (shelve_after(block, entry->device, entry->device->reaper_stream)) {
+    if (entry->uses.needs_sync && !driver_has_halted()) {
+        put_idle(block);
+    } else if (put_idle_after(block, entry->device, entry->device->deferred_stream)) {
         free(block);
     }
 }
 
 /* Whether nothing uses the block any more, after waiting for that or only looking. */
 static bool is_ready(struct pinned_block *block, bool wait) {
-    struct visit visit;
-    if (!block->busy_until || device_enter(block->entry.device, &visit)) {
+    struct device_guard guard;
+    if (!block->busy_until || device_enter(block->entry.device, &guard)) {
         return !block->busy_until;
     }
     CUresult result = (wait ? driver.EventSynchronize : driver.EventQuery)(block->busy_until);
@@ -92,7 +92,7 @@ static bool is_ready(struct pinned_block *block, bool wait) {
         (void)driver.EventDestroy(block->busy_until);
         block->busy_until = NULL;
     }
-    device_leave(&visit);
+    device_leave(&guard);
     return !block->busy_until;
 }
 
@@ -101,12 +101,12 @@ static struct pinned_block *reuse(struct pinned *pinned, size_t size) {
     const struct pinned_block *first_busy = NULL;
     for (int probe = 0; probe < MAX_PROBES; probe++) {
         lock_acquire(pinned->base.lock);
-        struct pinned_block *block = block_of(shelf_take_oldest(&pinned->shelf, size, 0));
+        struct pinned_block *block = block_of(free_list_take_oldest(&pinned->idle, size, 0));
         lock_release(pinned->base.lock);
         if (!block || is_ready(block, false)) {
             return block;
         }
-        shelve(block);
+        put_idle(block);
         if (block == first_busy) {
             break;
         }
@@ -118,13 +118,13 @@ static struct pinned_block *reuse(struct pinned *pinned, size_t size) {
 static bool unpin(struct pinned_block *block) {
     struct pinned *pinned = block->owner;
     void *start = block->item.start;
-    struct visit visit;
-    if (device_enter(block->entry.device, &visit)) {
+    struct device_guard guard;
+    if (device_enter(block->entry.device, &guard)) {
         return false;
     }
     bool freed = !capture_is_under_way(block->entry.device) &&
                  !(pinned->pages ? CU(MemHostUnregister, start) : CU(MemFreeHost, start));
-    device_leave(&visit);
+    device_leave(&guard);
     if (freed) {
         if (pinned->pages) {
             ta_free(pinned->pages, start);
@@ -139,13 +139,13 @@ static bool unpin(struct pinned_block *block) {
 static void shrink(struct pinned *pinned, size_t bound, bool wait) {
     for (;;) {
         lock_acquire(pinned->base.lock);
-        struct pinned_block *block = block_of(shelf_take_excess(&pinned->shelf, bound));
+        struct pinned_block *block = block_of(free_list_take_excess(&pinned->idle, bound));
         lock_release(pinned->base.lock);
         if (!block) {
             return;
         }
         if (!is_ready(block, wait) || !unpin(block)) {
-            shelve(block);
+            put_idle(block);
             return;
         }
     }
@@ -154,8 +154,8 @@ static void shrink(struct pinned *pinned, size_t bound, bool wait) {
 static void pinned_trim(ta_allocator *self) {
     struct pinned *pinned = as_pinned(self);
     for (device_set rest = pinned->devices; rest; rest &= rest - 1) {
-        if (limbo_holds_any(device_first_of(rest))) {
-            limbo_settle(device_bit(device_first_of(rest)));
+        if (deferred_any(device_first_of(rest))) {
+            deferred_synchronise(device_bit(device_first_of(rest)));
         }
     }
     shrink(pinned, 0, true);
@@ -176,11 +176,11 @@ static ta_error register_pages(ta_allocator *pages, size_t size, void **start) {
 
 static ta_error pin(const struct pinned *pinned, const struct device *device, size_t size,
                     void **start) {
-    struct visit visit;
-    TRY(device_enter(device, &visit));
+    struct device_guard guard;
+    TRY(device_enter(device, &guard));
     ta_error error = pinned->pages ? register_pages(pinned->pages, size, start)
                                    : CU(MemHostAlloc, start, size, CU_MEMHOSTALLOC_PORTABLE);
-    device_leave(&visit);
+    device_leave(&guard);
     return error;
 }
 
@@ -204,15 +204,15 @@ static struct pinned_block *grow(struct pinned *pinned, const struct stream *str
         free(block);
         return NULL;
     }
-    *block = (struct pinned_block){
-        .entry = {.start = start, .size = size, .release = release_from_limbo},
-        .item = {.start = start, .size = size},
-        .owner = pinned};
+    *block =
+        (struct pinned_block){.entry = {.start = start, .size = size, .release = release_deferred},
+                              .item = {.start = start, .size = size},
+                              .owner = pinned};
     pinned->reserved_bytes += size;
     return block;
 }
 
-static void *admit(struct pinned_block *block, size_t size, size_t alignment) {
+static void *add_buffer(struct pinned_block *block, size_t size, size_t alignment) {
     struct pinned *pinned = block->owner;
     char *start = block->item.start;
     size_t lead = -(uintptr_t)start & (alignment - 1);
@@ -244,26 +244,26 @@ static void *pinned_allocate(ta_allocator *self, size_t size, size_t alignment, 
                                  : 0;
     const struct device *device = NULL;
     struct stream stream;
-    if (device_current(fallback, &device) || limbo_meet_handle(device, handle, &stream)) {
+    if (device_current(fallback, &device) || deferred_process_handle(device, handle, &stream)) {
         return NULL;
     }
     pinned->devices |= device_bit(device);
-    if (limbo_is_crowded(device)) {
-        limbo_settle(device_bit(device));
+    if (deferred_over_limit(device)) {
+        deferred_synchronise(device_bit(device));
     }
-    struct pinned_block *block = reuse(pinned, shelf_size_for(padded));
-    block = block ? block : grow(pinned, &stream, shelf_size_for(padded));
+    struct pinned_block *block = reuse(pinned, free_list_size_for(padded));
+    block = block ? block : grow(pinned, &stream, free_list_size_for(padded));
     if (!block) {
         return ta_error_code() == TA_ERROR_OUT_OF_MEMORY
                    ? error_out_of_memory(size, ta_error_message())
                    : NULL;
     }
     block->entry.device = device;
-    block->entry.users = (struct users){0};
-    users_add(&block->entry.users, &stream);
-    void *ptr = admit(block, size, alignment);
+    block->entry.uses = (struct stream_uses){0};
+    uses_add(&block->entry.uses, &stream);
+    void *ptr = add_buffer(block, size, alignment);
     if (!ptr) {
-        shelve(block);
+        put_idle(block);
     }
     return ptr;
 }
@@ -273,25 +273,25 @@ static void *pinned_allocate_zeroed(ta_allocator *self, size_t size, size_t alig
     return ptr ? memset(ptr, 0, size) : NULL;
 }
 
-static void retire(struct pinned_block *block, ta_stream handle) {
+static void free_on_stream(struct pinned_block *block, ta_stream handle) {
     const struct device *device = NULL;
-    struct visit visit;
-    if (device_current(block->entry.device->ordinal, &device) || device_enter(device, &visit)) {
-        limbo_add_unordered(&block->entry);
+    struct device_guard guard;
+    if (device_current(block->entry.device->ordinal, &device) || device_enter(device, &guard)) {
+        deferred_add_unordered(&block->entry);
         return;
     }
-    struct stream stream = stream_describe_anyhow(device, handle);
-    users_add(&block->entry.users, &stream);
-    if (users_are_none(&block->entry.users)) {
-        shelve(block);
-    } else if (!users_are_only(&block->entry.users, &stream) ||
-               shelve_after(block, stream.device, stream.handle)) {
+    struct stream stream = stream_describe_for_free(device, handle);
+    uses_add(&block->entry.uses, &stream);
+    if (uses_are_none(&block->entry.uses)) {
+        put_idle(block);
+    } else if (!uses_are_only(&block->entry.uses, &stream) ||
+               put_idle_after(block, stream.device, stream.handle)) {
         block->owner->devices |= device_bit(device);
         block->entry.device = device;
-        limbo_add(&block->entry, &stream);
+        deferred_add(&block->entry, &stream);
     }
-    limbo_meet(&stream);
-    device_leave(&visit);
+    deferred_process(&stream);
+    device_leave(&guard);
 }
 
 static void pinned_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
@@ -303,10 +303,10 @@ static void pinned_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     if (!block) {
         allocator_foreign_pointer(self, ptr);
     } else if (stream == TA_STREAM_NONE) {
-        shelve(block); /* its uses are complete, and its allocation was never on a stream */
+        put_idle(block); /* its uses are complete, and its allocation was never on a stream */
     } else {
-        retire(block, stream);
-        driver_excuse_free();
+        free_on_stream(block, stream);
+        driver_clear_error_if_abandoned();
     }
 }
 
@@ -321,9 +321,9 @@ static ta_error pinned_record_stream(ta_allocator *self, void *ptr, ta_stream ha
     const struct device *device = NULL;
     struct stream stream = {.state = STREAM_UNKNOWN};
     ta_error error = device_current(block->entry.device->ordinal, &device);
-    error = error ? error : limbo_meet_handle(device, handle, &stream);
+    error = error ? error : deferred_process_handle(device, handle, &stream);
     lock_acquire(pinned->base.lock);
-    users_add(&block->entry.users, &stream);
+    uses_add(&block->entry.uses, &stream);
     lock_release(pinned->base.lock);
     return error;
 }
@@ -375,7 +375,7 @@ static ta_allocator *fill_slot(_Atomic(ta_allocator *) *slot, ta_allocator *page
     pinned->base.allocator.kind = TA_MEMORY_PINNED;
     pinned->base.lock = &gpu_locks[LOCK_OF_PINNED].lock;
     buffer_map_init(&pinned->base.buffers);
-    shelf_init(&pinned->shelf);
+    free_list_init(&pinned->idle);
     pinned->pages = pages;
     pinned->near_device = device;
     pinned->physical_bytes = os_physical_memory();

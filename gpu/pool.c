@@ -38,8 +38,8 @@ static void *refuse_exhausted(struct device_pool *pool, size_t size, const char 
 }
 
 /* Makes a buffer of a new block. On failure the block is still the caller's. */
-static void *admit(struct device_pool *pool, struct device_block *block, size_t size,
-                   size_t alignment) {
+static void *add_buffer(struct device_pool *pool, struct device_block *block, size_t size,
+                        size_t alignment) {
     char *start = block->entry.start;
     size_t lead = -(uintptr_t)start & (alignment - 1);
     if (lead + size > block->entry.size) {
@@ -69,32 +69,32 @@ static void *allocate_on(struct device_pool *pool, size_t size, size_t alignment
     if (stream_describe(pool->device, handle, &stream)) {
         return NULL;
     }
-    limbo_meet(&stream);
+    deferred_process(&stream);
     struct device_block *block = NULL;
     ta_error error = device_block_new(pool->device, pool->handle, padded, &stream, &block);
     if (error) {
         return error == TA_ERROR_OUT_OF_MEMORY ? refuse_exhausted(pool, size, ta_error_message())
                                                : NULL;
     }
-    void *ptr = admit(pool, block, size, alignment);
+    void *ptr = add_buffer(pool, block, size, alignment);
     if (!ptr) {
-        device_block_retire(block, &stream);
+        device_block_free(block, &stream);
     }
     return ptr;
 }
 
 static void *pool_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
-    struct visit visit;
-    if (device_enter(as_pool(self)->device, &visit)) {
+    struct device_guard guard;
+    if (device_enter(as_pool(self)->device, &guard)) {
         return NULL;
     }
     void *ptr = allocate_on(as_pool(self), size, alignment, stream);
-    device_leave(&visit);
+    device_leave(&guard);
     return ptr;
 }
 
 /* Before the driver has the memory back, when another thread may be handed the same address. */
-static struct device_block *forget(struct device_pool *pool, const void *ptr) {
+static struct device_block *remove_buffer(struct device_pool *pool, const void *ptr) {
     struct device_block *block = NULL;
     lock_acquire(pool->base.lock);
     struct buffer *buffer = buffer_map_find(&pool->base.buffers, ptr);
@@ -110,31 +110,31 @@ static struct device_block *forget(struct device_pool *pool, const void *ptr) {
 
 static void pool_deallocate(ta_allocator *self, void *ptr, ta_stream handle) {
     struct device_pool *pool = as_pool(self);
-    struct device_block *block = forget(pool, ptr);
+    struct device_block *block = remove_buffer(pool, ptr);
     if (!block) {
         allocator_foreign_pointer(self, ptr);
         return;
     }
-    struct visit visit;
-    if (device_enter(pool->device, &visit)) {
-        limbo_add_unordered(&block->entry);
+    struct device_guard guard;
+    if (device_enter(pool->device, &guard)) {
+        deferred_add_unordered(&block->entry);
     } else {
-        struct stream stream = stream_describe_anyhow(pool->device, handle);
-        device_block_retire(block, &stream);
-        limbo_meet(&stream);
-        device_leave(&visit);
+        struct stream stream = stream_describe_for_free(pool->device, handle);
+        device_block_free(block, &stream);
+        deferred_process(&stream);
+        device_leave(&guard);
     }
-    driver_excuse_free();
+    driver_clear_error_if_abandoned();
 }
 
 static ta_error pool_record_stream(ta_allocator *self, void *ptr, ta_stream handle) {
     struct device_pool *pool = as_pool(self);
     struct stream stream;
-    ta_error error = limbo_meet_handle(pool->device, handle, &stream);
+    ta_error error = deferred_process_handle(pool->device, handle, &stream);
     lock_acquire(pool->base.lock);
     struct device_block *block = base_find(&pool->base, ptr);
     if (block) {
-        device_block_add_user(block, &stream);
+        device_block_record_stream(block, &stream);
     }
     lock_release(pool->base.lock);
     return block ? error : allocator_foreign_pointer(self, ptr);
@@ -143,10 +143,10 @@ static ta_error pool_record_stream(ta_allocator *self, void *ptr, ta_stream hand
 /* `call` gets or sets an attribute of the driver's pool, all of which here are 64 bits wide. */
 static ta_error access_attribute(struct device_pool *pool, PFN_cuMemPoolGetAttribute_v11020 call,
                                  CUmemPool_attribute attribute, cuuint64_t *value) {
-    struct visit visit;
-    TRY(device_enter(pool->device, &visit));
+    struct device_guard guard;
+    TRY(device_enter(pool->device, &guard));
     ta_error error = driver_check(call(pool->handle, attribute, value), "a pool attribute call");
-    device_leave(&visit);
+    device_leave(&guard);
     return error;
 }
 
@@ -167,25 +167,25 @@ static void pool_stats(ta_allocator *self, ta_stats *stats) {
 
 static void pool_trim(ta_allocator *self) {
     struct device_pool *pool = as_pool(self);
-    struct visit visit;
-    if (!device_enter(pool->device, &visit)) {
+    struct device_guard guard;
+    if (!device_enter(pool->device, &guard)) {
         device_pool_trim(pool->device, pool->handle);
-        device_leave(&visit);
+        device_leave(&guard);
     }
 }
 
 static void pool_destroy(ta_allocator *self) {
     struct device_pool *pool = as_pool(self);
-    struct visit visit;
-    if (!device_enter(pool->device, &visit)) {
+    struct device_guard guard;
+    if (!device_enter(pool->device, &guard)) {
         /* Perhaps no later call would. The driver itself waits for the frees that are queued. */
-        if (limbo_holds_any(pool->device)) {
-            limbo_settle(device_bit(pool->device));
+        if (deferred_any(pool->device)) {
+            deferred_synchronise(device_bit(pool->device));
         }
         if (pool->handle) {
             (void)CU(MemPoolDestroy, pool->handle);
         }
-        device_leave(&visit);
+        device_leave(&guard);
     }
     buffer_map_destroy(&pool->base.buffers);
     free(pool);
@@ -237,8 +237,8 @@ static ta_error create_handle(const struct device *device, const ta_cuda_pool_op
         .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal},
     };
-    struct visit visit;
-    TRY(device_enter(device, &visit));
+    struct device_guard guard;
+    TRY(device_enter(device, &guard));
     ta_error error = CU(MemPoolCreate, handle, &properties);
     if (!error) {
         error = configure(device, *handle, options);
@@ -246,7 +246,7 @@ static ta_error create_handle(const struct device *device, const ta_cuda_pool_op
             (void)driver.MemPoolDestroy(*handle);
         }
     }
-    device_leave(&visit);
+    device_leave(&guard);
     return error;
 }
 

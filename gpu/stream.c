@@ -2,8 +2,9 @@
 
 #include "gpu/capture.h"
 
-ta_error stream_describe(const struct device *home, ta_stream handle, struct stream *stream) {
-    *stream = (struct stream){.state = STREAM_ABSENT, .handle = handle, .device = home};
+ta_error stream_describe(const struct device *default_device, ta_stream handle,
+                         struct stream *stream) {
+    *stream = (struct stream){.state = STREAM_ABSENT, .handle = handle, .device = default_device};
     if (handle == TA_STREAM_NONE) {
         return TA_OK;
     }
@@ -11,14 +12,14 @@ ta_error stream_describe(const struct device *home, ta_stream handle, struct str
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = driver.StreamIsCapturing(handle, &status);
     if (is_legacy_handle(handle) && result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-        stream->state = STREAM_BARRED;
-        stream->id = home->legacy_id;
+        stream->state = STREAM_LEGACY_BLOCKED;
+        stream->id = default_device->legacy_id;
         return TA_OK;
     }
     TRY(driver_check(result, "cuStreamIsCapturing"));
     stream->state = status == CU_STREAM_CAPTURE_STATUS_NONE ? STREAM_RUNNING : STREAM_CAPTURING;
     if (is_legacy_handle(handle)) {
-        stream->id = home->legacy_id;
+        stream->id = default_device->legacy_id;
         return TA_OK;
     }
     CUcontext context = NULL;
@@ -28,14 +29,15 @@ ta_error stream_describe(const struct device *home, ta_stream handle, struct str
                                            : capture_watch(stream->device, handle, &stream->id);
 }
 
-struct stream stream_describe_anyhow(const struct device *home, ta_stream handle) {
+struct stream stream_describe_for_free(const struct device *default_device, ta_stream handle) {
     struct stream stream;
-    ta_error error = stream_describe(home, handle, &stream);
+    ta_error error = stream_describe(default_device, handle, &stream);
     if (error) {
         /* A foreign context is never synchronised later, so its stream is waited for now. */
         bool drained = error == TA_ERROR_UNSUPPORTED && stream.state == STREAM_RUNNING &&
                        !CU(StreamSynchronize, handle);
-        stream = (struct stream){.state = drained ? STREAM_ABSENT : STREAM_UNKNOWN, .device = home};
+        stream = (struct stream){.state = drained ? STREAM_ABSENT : STREAM_UNKNOWN,
+                                 .device = default_device};
     }
     return stream;
 }
@@ -47,19 +49,20 @@ static bool ask_identity(CUstream handle, unsigned long long *id) {
            driver.StreamGetId(handle, id) == CUDA_SUCCESS;
 }
 
-bool stream_identify(const struct device *home, ta_stream handle, unsigned long long *id) {
+bool stream_identify(const struct device *default_device, ta_stream handle,
+                     unsigned long long *id) {
     if (is_legacy_handle(handle)) {
-        *id = home->legacy_id; /* it cannot capture */
+        *id = default_device->legacy_id; /* it cannot capture */
         return true;
     }
     if (handle != CU_STREAM_PER_THREAD) {
         return ask_identity(handle, id);
     }
     CUcontext current = NULL;
-    if (driver.CtxGetCurrent(&current) == CUDA_SUCCESS && current == home->context) {
+    if (driver.CtxGetCurrent(&current) == CUDA_SUCCESS && current == default_device->context) {
         return ask_identity(handle, id);
     }
-    if (driver.CtxPushCurrent(home->context) != CUDA_SUCCESS) {
+    if (driver.CtxPushCurrent(default_device->context) != CUDA_SUCCESS) {
         return false;
     }
     bool known = ask_identity(handle, id);

@@ -13,8 +13,8 @@ enum stream_state {
     STREAM_ABSENT, /* TA_STREAM_NONE */
     STREAM_RUNNING,
     STREAM_CAPTURING,
-    STREAM_BARRED,  /* the legacy stream, unusable while a blocking stream captures */
-    STREAM_UNKNOWN, /* the driver would not say */
+    STREAM_LEGACY_BLOCKED, /* the legacy stream, unusable while a blocking stream captures */
+    STREAM_UNKNOWN,        /* the driver would not say */
 };
 
 struct stream {
@@ -29,13 +29,14 @@ static inline bool is_legacy_handle(ta_stream handle) {
 }
 
 /* The caller has entered `home`, whose streams the default handles name. */
-ta_error stream_describe(const struct device *home, ta_stream handle, struct stream *stream);
+ta_error stream_describe(const struct device *default_device, ta_stream handle,
+                         struct stream *stream);
 
 /* For a free, which has to go on whatever happens. */
-struct stream stream_describe_anyhow(const struct device *home, ta_stream handle);
+struct stream stream_describe_for_free(const struct device *default_device, ta_stream handle);
 
 /* The identity alone, with the fewest calls and without a visit. False, with no error recorded, if
  * the stream is capturing or the driver fails. */
-bool stream_identify(const struct device *home, ta_stream handle, unsigned long long *id);
+bool stream_identify(const struct device *default_device, ta_stream handle, unsigned long long *id);
 
 #endif

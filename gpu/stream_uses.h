@@ -1,64 +1,64 @@
 /* The streams that may have work queued on a buffer. The caller does the locking. */
-#ifndef GPU_USERS_H
-#define GPU_USERS_H
+#ifndef GPU_STREAM_USES_H
+#define GPU_STREAM_USES_H
 
 #include "gpu/stream.h"
 
-enum { MAX_NAMED_USERS = 4 };
+enum { MAX_STREAM_IDS = 4 };
 
 /* Zero is the empty set. */
-struct users {
+struct stream_uses {
     unsigned count;
-    bool unnamed;       /* there are others too: only synchronising `devices` waits for them */
+    bool needs_sync;    /* there are others too: only synchronising `devices` waits for them */
     device_set devices; /* of all of them */
-    unsigned long long ids[MAX_NAMED_USERS];
+    unsigned long long ids[MAX_STREAM_IDS];
 };
 
-static inline bool users_include(const struct users *users, unsigned long long id) {
-    for (unsigned i = 0; i < users->count; i++) {
-        if (users->ids[i] == id) {
+static inline bool uses_include(const struct stream_uses *uses, unsigned long long id) {
+    for (unsigned i = 0; i < uses->count; i++) {
+        if (uses->ids[i] == id) {
             return true;
         }
     }
     return false;
 }
 
-static inline void users_add_unnamed(struct users *users, device_set devices) {
-    users->unnamed = true;
-    users->devices |= devices;
+static inline void uses_require_sync(struct stream_uses *uses, device_set devices) {
+    uses->needs_sync = true;
+    uses->devices |= devices;
 }
 
-static inline void users_add(struct users *users, const struct stream *stream) {
+static inline void uses_add(struct stream_uses *uses, const struct stream *stream) {
     if (stream->state == STREAM_UNKNOWN) {
-        users_add_unnamed(users, devices_opened());
+        uses_require_sync(uses, devices_opened());
     } else if (stream->state == STREAM_CAPTURING) {
-        users_add_unnamed(users, device_bit(stream->device));
-    } else if (stream->state != STREAM_ABSENT && !users_include(users, stream->id)) {
-        users->devices |= device_bit(stream->device);
-        if (users->count < MAX_NAMED_USERS) {
-            users->ids[users->count++] = stream->id;
+        uses_require_sync(uses, device_bit(stream->device));
+    } else if (stream->state != STREAM_ABSENT && !uses_include(uses, stream->id)) {
+        uses->devices |= device_bit(stream->device);
+        if (uses->count < MAX_STREAM_IDS) {
+            uses->ids[uses->count++] = stream->id;
         } else {
-            users->unnamed = true;
+            uses->needs_sync = true;
         }
     }
 }
 
-static inline void users_remove(struct users *users, unsigned long long id) {
-    for (unsigned i = 0; i < users->count; i++) {
-        if (users->ids[i] == id) {
-            users->ids[i] = users->ids[--users->count];
+static inline void uses_remove(struct stream_uses *uses, unsigned long long id) {
+    for (unsigned i = 0; i < uses->count; i++) {
+        if (uses->ids[i] == id) {
+            uses->ids[i] = uses->ids[--uses->count];
             return;
         }
     }
 }
 
-static inline bool users_are_none(const struct users *users) {
-    return users->count == 0 && !users->unnamed;
+static inline bool uses_are_none(const struct stream_uses *uses) {
+    return uses->count == 0 && !uses->needs_sync;
 }
 
 /* Whether order on `stream`, which must be among them, is all the order that is needed. */
-static inline bool users_are_only(const struct users *users, const struct stream *stream) {
-    return stream->state == STREAM_RUNNING && users->count == 1 && !users->unnamed;
+static inline bool uses_are_only(const struct stream_uses *uses, const struct stream *stream) {
+    return stream->state == STREAM_RUNNING && uses->count == 1 && !uses->needs_sync;
 }
 
 #endif

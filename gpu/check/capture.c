@@ -7,18 +7,18 @@ enum { CAPTURED = 0x0ca97e5d, BYSTANDER = 0x0b157a4d, LAUNCHES = 3, BYSTANDERS =
 void check_capture(int devices) {
     (void)devices;
     use_device(0);
-    ta_allocator *allocator = made(ta_cuda(0));
+    ta_allocator *allocator = required(ta_cuda(0));
     if (!device_has_pools(0)) {
         not_run("the device has no pools, so a graph cannot allocate");
     }
     CUstream stream = new_stream();
-    void *result = made(ta_alloc(allocator, SIZE, 0));
-    void *older = made(ta_alloc_async(allocator, SIZE, 0, stream));
+    void *result = required(ta_alloc(allocator, SIZE, 0));
+    void *older = required(ta_alloc_async(allocator, SIZE, 0, stream));
     /* Bait: the graph must not be given a cached buffer, which it would write at each launch. */
-    ta_free_async(allocator, made(ta_alloc_async(allocator, SIZE, 0, stream)), stream);
+    ta_free_async(allocator, required(ta_alloc_async(allocator, SIZE, 0, stream)), stream);
 
     CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-    void *scratch = made(ta_alloc_async(allocator, SIZE, 0, stream));
+    void *scratch = required(ta_alloc_async(allocator, SIZE, 0, stream));
     fill(scratch, SIZE, CAPTURED, stream);
     copy(result, scratch, SIZE, stream);
     ta_free_async(allocator, scratch, stream);
@@ -31,7 +31,7 @@ void check_capture(int devices) {
 
     void *bystanders[BYSTANDERS];
     for (size_t i = 0; i < BYSTANDERS; i++) {
-        bystanders[i] = made(ta_alloc_async(allocator, SIZE, 0, stream));
+        bystanders[i] = required(ta_alloc_async(allocator, SIZE, 0, stream));
         fill(bystanders[i], SIZE, BYSTANDER, stream);
     }
     for (int launch = 0; launch < LAUNCHES; launch++) {

@@ -22,7 +22,7 @@ __attribute__((noreturn)) void not_run(const char *reason);
 #define EXPECT(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
 
 /* Returns `result`, or fails with the library's message if it is NULL. */
-__attribute__((returns_nonnull)) void *made(void *result);
+__attribute__((returns_nonnull)) void *required(void *result);
 
 /* ---- driver.c: the checks' own way to the driver ---- */
 
@@ -84,7 +84,7 @@ void use_device(int device);
 CUstream new_stream(void);
 
 /* Orders what is queued on `waiter` from now on after what is queued on `leader` so far. */
-void follow(CUstream waiter, CUstream leader);
+void wait_for_stream(CUstream waiter, CUstream leader);
 
 void fill(void *buffer, size_t size, uint32_t value, CUstream stream);
 void copy(void *to, const void *from, size_t size, CUstream stream);

@@ -26,7 +26,7 @@ static void hold_buffers(ta_allocator *allocator, CUstream stream) {
     void *buffers[BUFFERS];
     for (uint32_t i = 0; i < BUFFERS; i++) {
         size_t alignment = alignments[i / COUNT_OF(sizes)];
-        buffers[i] = made(ta_alloc(allocator, size_of(i), alignment));
+        buffers[i] = required(ta_alloc(allocator, size_of(i), alignment));
         EXPECT((uintptr_t)buffers[i] % (alignment ? alignment : DEVICE_ALIGNMENT) == 0,
                "%s: %p is not aligned as asked", name, buffers[i]);
         EXPECT(ta_owns(allocator, buffers[i]), "%s disowns its buffer", name);
@@ -59,7 +59,7 @@ static void conform(ta_allocator *allocator, int device, CUstream stream) {
 }
 
 static void conform_tracked(int device, CUstream stream) {
-    ta_tracker *tracker = made(ta_tracker_new(made(ta_cuda(device))));
+    ta_tracker *tracker = required(ta_tracker_new(required(ta_cuda(device))));
     conform(ta_tracker_allocator(tracker), device, stream);
     size_t held = 0;
     for (size_t i = 0; i < BUFFERS; i++) {
@@ -75,12 +75,12 @@ void check_conformance(int devices) {
     for (int device = 0; device < devices; device++) {
         use_device(device);
         CUstream stream = new_stream();
-        conform(made(ta_cuda(device)), device, stream);
+        conform(required(ta_cuda(device)), device, stream);
         conform_tracked(device, stream);
         for (int ordered = 0; ordered <= 1; ordered++) {
             ta_cuda_pool_options options = TA_CUDA_POOL_OPTIONS_INIT;
             options.stream_ordered = ordered;
-            ta_allocator *pool = made(ta_cuda_pool_new(device, &options));
+            ta_allocator *pool = required(ta_cuda_pool_new(device, &options));
             conform(pool, device, stream);
             ta_release(pool);
         }

@@ -35,13 +35,13 @@ static size_t exhaust(ta_allocator *allocator, size_t share, CUstream stream) {
 void check_exhaustion(int devices) {
     (void)devices;
     use_device(0);
-    ta_allocator *allocator = made(ta_cuda(0));
+    ta_allocator *allocator = required(ta_cuda(0));
     CUstream first = new_stream();
     CUstream second = new_stream();
     size_t available = exhaust(allocator, device_total_bytes(0) / SHARES, first);
 
     size_t size = available / 4 * 3;
-    char *large = made(ta_alloc_async(allocator, size, 0, second));
+    char *large = required(ta_alloc_async(allocator, size, 0, second));
     char *last = large + (size / MIB - 1) * MIB;
     fill(last, MIB, PATTERN, second);
     CU(cuStreamSynchronize, second);

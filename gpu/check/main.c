@@ -22,7 +22,7 @@ void not_run(const char *reason) {
     exit(EXIT_NOT_RUN);
 }
 
-void *made(void *result) {
+void *required(void *result) {
     EXPECT(result, "%s", ta_error_message());
     return result;
 }

@@ -1,7 +1,7 @@
 /* A kernel on one device reads another's buffer, whose reuse must then wait for it. */
 #include "check.h"
 
-enum { ORIGINAL = 0x09ee7da7, INTRUDER = 0x0badda7a };
+enum { ORIGINAL = 0x09ee7da7, OVERWRITTEN = 0x0badda7a };
 #define SIZE MIB
 
 static int find_peer(int devices) {
@@ -22,22 +22,22 @@ void check_peers(int devices) {
     }
     use_device(0);
     CUstream owner = new_stream();
-    ta_allocator *allocator = made(ta_cuda(0));
-    void *victim = made(ta_alloc_async(allocator, SIZE, 0, owner));
-    fill(victim, SIZE, ORIGINAL, owner);
+    ta_allocator *allocator = required(ta_cuda(0));
+    void *freed = required(ta_alloc_async(allocator, SIZE, 0, owner));
+    fill(freed, SIZE, ORIGINAL, owner);
     CU(cuStreamSynchronize, owner);
 
     use_device(peer);
     CUstream reader = new_stream();
-    void *witness = made(ta_alloc(made(ta_cuda(peer)), SIZE, 0));
-    slow_copy(witness, victim, SIZE, reader);
+    void *result = required(ta_alloc(required(ta_cuda(peer)), SIZE, 0));
+    slow_copy(result, freed, SIZE, reader);
 
     enter_context(0);
-    EXPECT(ta_record_stream(allocator, victim, reader) == TA_OK, "%s", ta_error_message());
-    ta_free_async(allocator, victim, owner);
-    fill(made(ta_alloc_async(allocator, SIZE, 0, owner)), SIZE, INTRUDER, owner);
+    EXPECT(ta_record_stream(allocator, freed, reader) == TA_OK, "%s", ta_error_message());
+    ta_free_async(allocator, freed, owner);
+    fill(required(ta_alloc_async(allocator, SIZE, 0, owner)), SIZE, OVERWRITTEN, owner);
 
     enter_context(peer);
     CU(cuStreamSynchronize, reader);
-    expect_filled(witness, SIZE, ORIGINAL, "a peer's copy");
+    expect_filled(result, SIZE, ORIGINAL, "a peer's copy");
 }

@@ -19,7 +19,7 @@ typedef struct {
 static void *churn(void *argument) {
     worker *self = argument;
     use_device(0);
-    ta_allocator *allocator = made(ta_cuda(0));
+    ta_allocator *allocator = required(ta_cuda(0));
     CUstream stream = new_stream();
     unsigned seed = self->number;
     for (uint32_t step = 0; step < STEPS; step++) {
@@ -31,7 +31,7 @@ static void *churn(void *argument) {
         }
         slot->size = (size_t)256 << rand_r(&seed) % 12;
         slot->pattern = self->number * STEPS + step;
-        slot->ptr = made(ta_alloc_async(allocator, slot->size, 0, stream));
+        slot->ptr = required(ta_alloc_async(allocator, slot->size, 0, stream));
         fill(slot->ptr, slot->size, slot->pattern, stream);
     }
     CU(cuStreamSynchronize, stream);
@@ -46,7 +46,7 @@ void check_threads(int devices) {
         workers[i] = (worker){.number = i + 1};
         EXPECT(pthread_create(&threads[i], NULL, churn, &workers[i]) == 0, "cannot start a thread");
     }
-    ta_allocator *allocator = made(ta_cuda(0));
+    ta_allocator *allocator = required(ta_cuda(0));
     for (size_t i = 0; i < THREADS; i++) {
         pthread_join(threads[i], NULL);
         for (size_t slot = 0; slot < WINDOW; slot++) {

@@ -77,7 +77,7 @@ CUstream new_stream(void) {
     return stream;
 }
 
-void follow(CUstream waiter, CUstream leader) {
+void wait_for_stream(CUstream waiter, CUstream leader) {
     CUevent event = NULL;
     CU(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
     CU(cuEventRecord, event, leader);

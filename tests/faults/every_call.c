@@ -13,7 +13,7 @@ typedef ta_allocator *(*layer_maker)(ta_allocator *upstream);
 enum { MAX_LAYERS = 4, BUFFERS = 24, MARK_STRIDE = 1 << 19 };
 
 /* Shared with the child that runs the program. */
-struct trial {
+struct fault_run {
     layer_maker layers[MAX_LAYERS];
     size_t large; /* the scale of its large buffers */
     size_t position;
@@ -24,7 +24,7 @@ struct trial {
 };
 
 /* The child's own. */
-static struct trial *trial;
+static struct fault_run *run;
 static ta_allocator *top;
 static ta_tracker *tracker;
 static ta_allocator *limit;
@@ -59,7 +59,7 @@ static void check_counters(void) {
 /* After which the same call has to work. */
 static void expect_clean_refusal(void) {
     CHECK(fault_has_struck() && ta_error_code() == TA_ERROR_OUT_OF_MEMORY && ta_error_message()[0]);
-    trial->refusals++;
+    run->refusals++;
     fault_heal();
 }
 
@@ -99,12 +99,12 @@ static void drop(size_t i) {
 }
 
 static void build_layers(void) {
-    for (size_t i = 0; i < MAX_LAYERS && trial->layers[i]; i++) {
+    for (size_t i = 0; i < MAX_LAYERS && run->layers[i]; i++) {
         ta_set_error(TA_OK, "%s", "");
-        ta_allocator *layer = trial->layers[i](top);
+        ta_allocator *layer = run->layers[i](top);
         if (!layer) {
             expect_clean_refusal();
-            layer = trial->layers[i](top);
+            layer = run->layers[i](top);
         }
         CHECK(layer);
         top = wrapped(layer, top);
@@ -112,32 +112,32 @@ static void build_layers(void) {
 }
 
 static void run_program(void *shared) {
-    trial = shared;
+    run = shared;
     long outstanding = fault_outstanding();
-    fault_plan(trial->position, trial->lasting);
+    fault_plan(run->position, run->lasting);
     build_layers();
     for (size_t i = 0; i < BUFFERS; i++) {
-        resize(i, i < 20 ? 40U << i % 14 : trial->large);
+        resize(i, i < 20 ? 40U << i % 14 : run->large);
     }
     resize(3, 9000);
     /* Holes that are too small for what follows, so that a pool moves their pages. */
     drop(20);
     drop(22);
-    resize(20, 3 * trial->large);
+    resize(20, 3 * run->large);
     /* And a buffer that cannot grow where it is. */
-    resize(21, 2 * trial->large);
-    resize(23, trial->large / 2);
+    resize(21, 2 * run->large);
+    resize(23, run->large / 2);
     ta_trim(top);
     for (size_t i = 0; i < BUFFERS; i++) {
         drop(i);
     }
     bool is_immortal = strcmp(ta_allocator_name(top), "host") == 0;
-    trial->struck = fault_has_struck();
+    run->struck = fault_has_struck();
     fault_plan(SIZE_MAX, false);
     ta_trim(top);
     ta_release(top);
     CHECK(base.live_bytes == 0);
-    trial->failed_moves += fault_has_failed_a_move();
+    run->failed_moves += fault_has_failed_a_move();
     if (!fault_has_failed_a_move()) {
         CHECK(stats_of(ta_jemalloc()).live_bytes == 0);
         CHECK(is_immortal || fault_outstanding() == outstanding);
@@ -145,8 +145,8 @@ static void run_program(void *shared) {
 }
 
 /* Returns how many runs had a page move fail. */
-static size_t fail_each_call(struct trial plan, size_t fewest_calls) {
-    struct trial *shared =
+static size_t fail_each_call(struct fault_run plan, size_t fewest_calls) {
+    struct fault_run *shared =
         mmap(NULL, sizeof plan, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     cr_assert_neq(shared, MAP_FAILED);
     *shared = plan;
@@ -206,7 +206,7 @@ static ta_allocator *limited(ta_allocator *upstream) {
 
 static ta_allocator *guarded(ta_allocator *upstream) { return ta_guard_new(upstream, NULL); }
 
-#define STACK(large_size, ...) ((struct trial){.layers = {__VA_ARGS__}, .large = (large_size)})
+#define STACK(large_size, ...) ((struct fault_run){.layers = {__VA_ARGS__}, .large = (large_size)})
 
 Test(faults, in_jemalloc) { fail_each_call(STACK(5 * MIB, jemalloc), 8); }
 Test(faults, in_the_host_pool_as_it_starts) { fail_each_call(STACK(5 * MIB, host), 50); }

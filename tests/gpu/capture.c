@@ -163,13 +163,13 @@ CAPTURE_TEST(the_legacy_stream_is_served_while_a_blocking_stream_captures) {
 }
 
 CAPTURE_TEST(watching_takes_one_stream_however_many_captures) {
-    size_t streams = cuda_double_census().streams;
+    size_t streams = cuda_double_resources().streams;
     for (int i = 0; i < 5; i++) {
         begin_capture(origin);
         ta_free_async(allocator, alloc_used(allocator, 1000, origin), origin);
         CUDA(cuGraphExecDestroy(end_capture(origin, 0)));
     }
-    assert_size(cuda_double_census().streams, streams + 1);
+    assert_size(cuda_double_resources().streams, streams + 1);
 }
 
 CAPTURE_TEST(without_a_pool_it_cannot_allocate_but_can_free) {

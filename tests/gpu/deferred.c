@@ -4,23 +4,23 @@
 
 static size_t releases;
 
-static void count_release(struct limbo_entry *entry) {
+static void count_release(struct deferred_free *entry) {
     (void)entry;
     releases++;
 }
 
 /* Stands for another thread's free. It makes no driver call. */
 static void add_meanwhile(void *entry) {
-    limbo_add(entry, &(struct stream){.state = STREAM_ABSENT});
+    deferred_add(entry, &(struct stream){.state = STREAM_ABSENT});
 }
 
-Test(gpu_limbo, a_synchronisation_does_not_cover_a_buffer_freed_during_it) {
-    static struct limbo_entry entry = {.size = 1, .release = count_release};
+Test(gpu_deferred, a_synchronisation_does_not_cover_a_buffer_freed_during_it) {
+    static struct deferred_free entry = {.size = 1, .release = count_release};
     cr_assert_eq(device_open(0, &entry.device), TA_OK);
-    users_add_unnamed(&entry.users, device_bit(entry.device));
+    uses_require_sync(&entry.uses, device_bit(entry.device));
     CUDA(cuLaunchHostFunc(new_stream(0), add_meanwhile, &entry));
-    cr_assert(limbo_settle(device_bit(entry.device)) && limbo_holds_any(entry.device));
+    cr_assert(deferred_synchronise(device_bit(entry.device)) && deferred_any(entry.device));
     assert_size(releases, 0);
-    cr_assert(limbo_settle(device_bit(entry.device)));
+    cr_assert(deferred_synchronise(device_bit(entry.device)));
     assert_size(releases, 1);
 }

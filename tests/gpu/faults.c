@@ -9,7 +9,7 @@ struct fault {
 };
 
 /* Shared with the child that runs the program. */
-struct trial {
+struct fault_run {
     struct fault fault;
     bool struck;
 };
@@ -55,35 +55,35 @@ static void exercise(ta_allocator *allocator, CUstream first, CUstream second) {
 }
 
 static void run_program(void *shared) {
-    struct trial *trial = shared;
+    struct fault_run *run = shared;
     CUstream first = new_stream(0);
     CUstream second = new_stream(1);
     CHECK(ta_cuda_device_count() == 2);
-    fault = trial->fault;
+    fault = run->fault;
     ta_allocator *allocator = NULL;
     FALLIBLE(allocator = ta_cuda(0));
     exercise(allocator, first, second);
     FALLIBLE(allocator = ta_cuda_pinned());
     exercise(allocator, first, second);
-    trial->struck = !fault.error;
-    if (trial->fault.error != CUDA_ERROR_ILLEGAL_ADDRESS) {
+    run->struck = !fault.error;
+    if (run->fault.error != CUDA_ERROR_ILLEGAL_ADDRESS) {
         ta_free_async(ta_cuda(0), alloc_used(ta_cuda(0), 1000, first), first);
     }
 }
 
 /* The double sees that no fault leads to an unsafe free or reuse. */
 static void fail_each_call(int error) {
-    struct trial *trial =
-        mmap(NULL, sizeof *trial, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    cr_assert_neq(trial, MAP_FAILED);
-    *trial = (struct trial){.fault.error = error, .struck = true};
+    struct fault_run *run =
+        mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(run, MAP_FAILED);
+    *run = (struct fault_run){.fault.error = error, .struck = true};
     /* Forking is slow under the sanitizers. */
-    for (; trial->struck; trial->fault.position += SANITIZED ? 5 : 1) {
-        if (!survives_in_child(run_program, trial)) {
-            cr_assert_fail("failing call %zu", trial->fault.position);
+    for (; run->struck; run->fault.position += SANITIZED ? 5 : 1) {
+        if (!survives_in_child(run_program, run)) {
+            cr_assert_fail("failing call %zu", run->fault.position);
         }
     }
-    cr_assert_gt(trial->fault.position, 200);
+    cr_assert_gt(run->fault.position, 200);
 }
 
 Test(gpu_faults, a_passing_error_at_any_call) { fail_each_call(CUDA_ERROR_UNKNOWN); }

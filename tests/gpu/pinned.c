@@ -3,7 +3,7 @@
 #include "tests/gpu/program.h"
 #include "tests/support/machines.h"
 
-/* Allocates, and has the double judge that the CPU may write at once. */
+/* Allocates, and has the double check that the CPU may write at once. */
 static void *take(size_t size, ta_stream stream) {
     void *buffer = ta_alloc_async(ta_cuda_pinned(), size, 0, stream);
     CHECK(buffer);
@@ -61,14 +61,14 @@ Test(gpu_pinned, default_handles_name_the_current_devices_streams) {
 
 Test(gpu_pinned, is_not_rounded_to_a_power_of_two) {
     take(64 * MIB + 1, TA_STREAM_NONE);
-    assert_size(cuda_double_census().pinned_bytes, 68 * MIB);
+    assert_size(cuda_double_resources().pinned_bytes, 68 * MIB);
     assert_size(stats_of(ta_cuda_pinned()).reserved_bytes, 68 * MIB);
 }
 
 Test(gpu_pinned, idle_blocks_of_other_sizes_do_not_pile_up) {
     for (size_t size = 40 * MIB; size < 200 * MIB; size += 8 * MIB) {
         ta_free(ta_cuda_pinned(), take(size, TA_STREAM_NONE));
-        assert_at_most(cuda_double_census().pinned_bytes, 256 * MIB + size);
+        assert_at_most(cuda_double_resources().pinned_bytes, 256 * MIB + size);
     }
 }
 

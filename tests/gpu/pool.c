@@ -24,7 +24,7 @@ Test(gpu_pool, keeps_idle_memory_up_to_its_threshold) {
     ta_cuda_pool_options defaults = TA_CUDA_POOL_OPTIONS_INIT;
     assert_size(reserved_after_a_round(defaults.release_threshold), 10 * MIB);
     assert_size(reserved_after_a_round(MIB), 0);
-    assert_size(cuda_double_census().pools + cuda_double_census().device_bytes, 0);
+    assert_size(cuda_double_resources().pools + cuda_double_resources().device_bytes, 0);
 }
 
 Test(gpu_pool, trim_waits_for_frees_and_spares_live_buffers) {
@@ -88,7 +88,7 @@ Test(gpu_pool, peers_have_access_unless_that_is_switched_off) {
     void *buffer = ta_alloc(ta_cuda(1), 100, 0);
     cuda_double_tolerate();
     cuMemsetD8Async((CUdeviceptr)buffer, 0, 1, new_stream(0));
-    cr_assert(strstr(cuda_double_verdict(), "no access"));
+    cr_assert(strstr(cuda_double_violation(), "no access"));
 }
 
 Test(gpu_pool, devices_that_cannot_reach_it_get_no_grant) {
@@ -124,8 +124,8 @@ Test(gpu_pool, outlives_its_frees_in_flight) {
     ta_free_async(cache, alloc_used(cache, 9 * MIB, stream), new_stream(0));
     ta_release(cache);
     cuda_double_finish_work();
-    struct cuda_double_census census = cuda_double_census();
-    assert_size(census.pools + census.allocations + census.device_bytes, 0);
+    struct cuda_double_resources resources = cuda_double_resources();
+    assert_size(resources.pools + resources.allocations + resources.device_bytes, 0);
 }
 
 Test(gpu_pool, bad_devices_options_and_variables_are_named) {
@@ -165,5 +165,5 @@ Test(gpu_pool, trackers_and_profiles_count_requests_by_device) {
     cr_assert(strstr(json, "\"cuda:1\"") && strstr(json, "\"pinned\""), "%s", json);
     free(json);
     ta_profile_free(profile);
-    assert_size(cuda_double_census().pools, 1);
+    assert_size(cuda_double_resources().pools, 1);
 }

@@ -78,7 +78,7 @@ ta_allocator *new_cache(int device, size_t max_idle_bytes) {
     return wrapped(ta_cuda_cache_new(pool, max_idle_bytes), pool);
 }
 
-size_t driver_allocations(void) { return cuda_double_census().allocations; }
+size_t driver_allocations(void) { return cuda_double_resources().allocations; }
 
 size_t synchronisations(void) {
     return cuda_double_calls("cuCtxSynchronize") + cuda_double_calls("cuStreamSynchronize") +
@@ -87,10 +87,10 @@ size_t synchronisations(void) {
 
 void assert_all_returned(ta_allocator *allocator) {
     ta_trim(allocator);
-    struct cuda_double_census census = cuda_double_census();
+    struct cuda_double_resources resources = cuda_double_resources();
     assert_size(stats_of(allocator).live_bytes, 0);
     assert_size(stats_of(allocator).reserved_bytes, 0);
-    assert_size(census.allocations, 0);
-    assert_size(census.device_bytes + census.pinned_bytes, 0);
-    assert_size(census.events, 0);
+    assert_size(resources.allocations, 0);
+    assert_size(resources.device_bytes + resources.pinned_bytes, 0);
+    assert_size(resources.events, 0);
 }

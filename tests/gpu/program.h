@@ -1,5 +1,5 @@
 /* A CUDA program's side of the GPU suites. They run on the double, which aborts the test at any
- * broken rule: so a use or a free that merely returns has passed its judgement. */
+ * broken rule: so a use or a free that merely returns has passed its checks. */
 #ifndef TESTS_GPU_PROGRAM_H
 #define TESTS_GPU_PROGRAM_H
 

@@ -1,4 +1,4 @@
-/* Seeded programs on several threads, devices and streams. The double judges their order, and
+/* Seeded programs on several threads, devices and streams. The double checks their order, and
  * each buffer's contents are checked by work on its stream. */
 #include "tests/gpu/program.h"
 

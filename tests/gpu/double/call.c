@@ -1,4 +1,4 @@
-/* What every call goes through: the lock, counting, injected errors, fork and verdicts. */
+/* What every call goes through: the lock, counting, injected errors, fork and broken rules. */
 #include "tests/gpu/double/model.h"
 
 #include <stdarg.h>
@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct cuda_double_machine machine;
-struct cuda_double_census census;
+struct cuda_double_resources resources;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool in_host_function; /* which runs with the mutex held */
@@ -15,7 +15,7 @@ static struct call_site *sites;
 static const char *running = "";
 static bool initialised, forked, tolerant;
 static CUresult sticky_error;
-static char verdict[256];
+static char violation[256];
 
 static struct {
     char name[64];
@@ -66,15 +66,15 @@ void *new_record(size_t size) {
 }
 
 CUresult broken_rule(const char *format, ...) {
-    if (!verdict[0]) {
-        int length = snprintf(verdict, sizeof verdict, "%s: ", running);
+    if (!violation[0]) {
+        int length = snprintf(violation, sizeof violation, "%s: ", running);
         va_list arguments;
         va_start(arguments, format);
-        (void)vsnprintf(verdict + length, sizeof verdict - (size_t)length, format, arguments);
+        (void)vsnprintf(violation + length, sizeof violation - (size_t)length, format, arguments);
         va_end(arguments);
     }
     if (!tolerant) {
-        (void)fprintf(stderr, "CUDA double: %s\n", verdict);
+        (void)fprintf(stderr, "CUDA double: %s\n", violation);
         abort();
     }
     return CUDA_ERROR_UNKNOWN;
@@ -191,9 +191,9 @@ void cuda_double_tolerate(void) {
     tolerant = true;
 }
 
-const char *cuda_double_verdict(void) { return verdict; }
+const char *cuda_double_violation(void) { return violation; }
 
-struct cuda_double_census cuda_double_census(void) {
+struct cuda_double_resources cuda_double_resources(void) {
     LOCK_MODEL();
-    return census;
+    return resources;
 }

@@ -1,6 +1,6 @@
 /* A model of the CUDA driver, built as libcuda.so.1 for the tests and never shipped.
  *
- * It judges its caller: a broken rule prints one line and aborts. Work is queued, and runs only
+ * It checks its caller: a broken rule prints one line and aborts. Work is queued, and runs only
  * when a synchronisation forces it, so polling never sees it complete. Device memory is host
  * memory. Each use of an allocation must follow its allocation and every conflicting use, and
  * precede its free; an allocation counts as one object, whichever bytes are touched. Addresses and
@@ -40,20 +40,20 @@ size_t cuda_double_calls(const char *name);
  * sticky error stays. Replaces any earlier order. */
 void cuda_double_fail(const char *name, size_t skip, size_t count, int error);
 
-/* From now on a broken rule only fails its call. cuda_double_verdict gives the first, or "". */
+/* From now on a broken rule only fails its call. cuda_double_violation gives the first, or "". */
 void cuda_double_tolerate(void);
-const char *cuda_double_verdict(void);
+const char *cuda_double_violation(void);
 
 /* Runs all queued work, as time would. */
 void cuda_double_finish_work(void);
 
-/* Judges a write by the CPU to the allocation at `ptr`. */
+/* Checks a write by the CPU to the allocation at `ptr`. */
 void cuda_double_host_access(const void *ptr);
 
 /* A CUcontext of `device` that is not its primary one. */
 void *cuda_double_other_context(int device);
 
-struct cuda_double_census {
+struct cuda_double_resources {
     size_t allocations; /* of every kind */
     size_t pools, streams, events;
     size_t device_bytes; /* taken from all devices */
@@ -61,6 +61,6 @@ struct cuda_double_census {
 };
 
 /* What exists now. */
-struct cuda_double_census cuda_double_census(void);
+struct cuda_double_resources cuda_double_resources(void);
 
 #endif

@@ -21,7 +21,7 @@ void destroy_events_of(CUcontext context) {
     for (size_t i = 0; i < MAX_EVENTS; i++) {
         if (events[i].context == context) {
             events[i].context = NULL;
-            census.events--;
+            resources.events--;
         }
     }
 }
@@ -31,13 +31,13 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned Flags) {
     ENTER();
     CUcontext context = NULL;
     TRY(current_context(&context));
-    REQUIRE(census.events < MAX_EVENTS, "more than %d events are alive", MAX_EVENTS);
+    REQUIRE(resources.events < MAX_EVENTS, "more than %d events are alive", MAX_EVENTS);
     CUevent event = events;
     while (event->context) {
         event++;
     }
     *event = (struct CUevent_st){.context = context};
-    census.events++;
+    resources.events++;
     *phEvent = event;
     return CUDA_SUCCESS;
 }
@@ -46,7 +46,7 @@ CUresult cuEventDestroy(CUevent hEvent) {
     ENTER();
     TRY(check_event(hEvent));
     hEvent->context = NULL;
-    census.events--;
+    resources.events--;
     return CUDA_SUCCESS;
 }
 
@@ -97,7 +97,7 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags) {
 static CUresult check_observable(CUevent event) {
     TRY(check_event(event));
     REQUIRE(!event->capture, "waits for a captured event");
-    return judge_unsafe_call();
+    return check_unsafe_call();
 }
 
 CUresult cuEventQuery(CUevent hEvent) {

@@ -1,4 +1,4 @@
-/* Stream capture and graphs. Order among a graph's nodes is judged as they are captured; a launch
+/* Stream capture and graphs. Order among a graph's nodes is checked as they are captured; a launch
  * then replays them one after another. */
 #include "tests/gpu/double/model.h"
 
@@ -33,7 +33,7 @@ static bool restricts_this_thread(const struct CUgraph_st *graph) {
            graph->mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
 }
 
-CUresult judge_unsafe_call(void) {
+CUresult check_unsafe_call(void) {
     for (size_t lane = 0; open_captures && lane < MAX_LANES; lane++) {
         REQUIRE(!streams[lane].into || !restricts_this_thread(streams[lane].into),
                 "is unsafe during a capture, outside relaxed mode");
@@ -84,14 +84,14 @@ CUresult graph_memory_free(struct stream *stream, struct allocation *allocation)
                 "captures a free of %p, which is not the graph's", (void *)allocation->start);
         graph_append(stream->into, (struct work){.kind = WORK_FREE, .to = allocation});
     } else {
-        TRY(judge_unsafe_call());
+        TRY(check_unsafe_call());
         REQUIRE(!allocation->graph || !allocation->graph->origin,
                 "frees %p outside the capture that is allocating it", (void *)allocation->start);
         if (allocation->dormant) {
             return CUDA_ERROR_INVALID_VALUE;
         }
     }
-    TRY(judge_free(stream, allocation));
+    TRY(check_free(stream, allocation));
     allocation->dormant = true;
     if (!allocation->graph) {
         discard(allocation);

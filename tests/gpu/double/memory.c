@@ -1,4 +1,4 @@
-/* The table of allocations, the judging of their uses, and the calls that need no pool. */
+/* The table of allocations, the checks of their uses, and the calls that need no pool. */
 #include "tests/gpu/double/model.h"
 
 #include <search.h>
@@ -19,7 +19,7 @@ char *device_take(int device, size_t size) {
     char *start = size <= machine.device_bytes - taken_bytes[device] ? map(size) : NULL;
     if (start) {
         taken_bytes[device] += size;
-        census.device_bytes += size;
+        resources.device_bytes += size;
     }
     return start;
 }
@@ -28,7 +28,7 @@ void device_give(int device, char *start, size_t size) {
     munmap(start, size);
     last_given = start;
     taken_bytes[device] -= size;
-    census.device_bytes -= size;
+    resources.device_bytes -= size;
 }
 
 /* Ranges that overlap are equal. */
@@ -49,13 +49,13 @@ struct allocation *allocation_add(char *start, size_t size, int source, int devi
     if (!tsearch(allocation, &table, compare)) {
         abort();
     }
-    census.allocations++;
+    resources.allocations++;
     return allocation;
 }
 
 void allocation_remove(struct allocation *allocation) {
     tdelete(allocation, &table, compare);
-    census.allocations--;
+    resources.allocations--;
     free(allocation);
 }
 
@@ -67,7 +67,7 @@ struct allocation *allocation_at(const void *address) {
     return found ? *found : NULL;
 }
 
-CUresult judge_access(struct stream *stream, const void *start, size_t size, bool write) {
+CUresult check_access(struct stream *stream, const void *start, size_t size, bool write) {
     struct allocation *used = allocation_at(start);
     REQUIRE(size <= used->size - (size_t)((const char *)start - used->start),
             "runs past the end of %p", (void *)used->start);
@@ -75,7 +75,7 @@ CUresult judge_access(struct stream *stream, const void *start, size_t size, boo
     REQUIRE(reach >> stream->context->device & 1, "device %d has no access to %p",
             stream->context->device, start);
     if (stream->into && used->graph != stream->into) {
-        return CUDA_SUCCESS; /* judged at each launch */
+        return CUDA_SUCCESS; /* checked at each launch */
     }
     REQUIRE(!used->dormant && (stream->into || !used->graph || !used->graph->origin),
             "uses %p, which its graph has not allocated", start);
@@ -87,7 +87,7 @@ CUresult judge_access(struct stream *stream, const void *start, size_t size, boo
     return CUDA_SUCCESS;
 }
 
-CUresult judge_free(const struct stream *stream, const struct allocation *allocation) {
+CUresult check_free(const struct stream *stream, const struct allocation *allocation) {
     REQUIRE(stream_follows(stream, &allocation->born), "frees %p before its allocation",
             (void *)allocation->start);
     REQUIRE(stream_follows(stream, &allocation->writes) &&
@@ -96,7 +96,7 @@ CUresult judge_free(const struct stream *stream, const struct allocation *alloca
     return CUDA_SUCCESS;
 }
 
-static CUresult judge_idle(const struct allocation *allocation) {
+static CUresult check_idle(const struct allocation *allocation) {
     REQUIRE(allocation, "the memory is not allocated");
     REQUIRE(is_complete(&allocation->born) && is_complete(&allocation->writes) &&
                 is_complete(&allocation->reads),
@@ -106,7 +106,7 @@ static CUresult judge_idle(const struct allocation *allocation) {
 
 void cuda_double_host_access(const void *ptr) {
     LOCK_MODEL();
-    (void)judge_idle(allocation_at(ptr));
+    (void)check_idle(allocation_at(ptr));
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
@@ -120,7 +120,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
 
 static CUresult begin_unordered_call(CUcontext *context) {
     TRY(current_context(context));
-    return judge_unsafe_call();
+    return check_unsafe_call();
 }
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
@@ -145,7 +145,7 @@ static CUresult find_to_free(const void *start, unsigned source, struct allocati
     *allocation = allocation_at(start);
     REQUIRE(*allocation && (*allocation)->start == start && (*allocation)->source == source,
             "%p is not from the matching allocation call", start);
-    return judge_idle(*allocation);
+    return check_idle(*allocation);
 }
 
 CUresult cuMemFree(CUdeviceptr dptr) {
@@ -162,7 +162,8 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags) {
     CUcontext context = NULL;
     TRY(begin_unordered_call(&context));
     REQUIRE(bytesize > 0, "asks for no bytes");
-    char *start = bytesize <= machine.pinnable_bytes - census.pinned_bytes ? map(bytesize) : NULL;
+    char *start =
+        bytesize <= machine.pinnable_bytes - resources.pinned_bytes ? map(bytesize) : NULL;
     if (!start) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -170,7 +171,7 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags) {
     if (Flags & CU_MEMHOSTALLOC_PORTABLE) {
         allocation->reachable_from = ~0U;
     }
-    census.pinned_bytes += bytesize;
+    resources.pinned_bytes += bytesize;
     *pp = start;
     return CUDA_SUCCESS;
 }
@@ -180,7 +181,7 @@ CUresult cuMemFreeHost(void *p) {
     struct allocation *allocation = NULL;
     TRY(find_to_free(p, FROM_HOST, &allocation));
     munmap(p, allocation->size);
-    census.pinned_bytes -= allocation->size;
+    resources.pinned_bytes -= allocation->size;
     allocation_remove(allocation);
     return CUDA_SUCCESS;
 }
@@ -191,14 +192,14 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags) {
     TRY(begin_unordered_call(&context));
     REQUIRE(bytesize > 0 && msync(p, bytesize, MS_ASYNC) == 0, "%p is not mapped pages", p);
     REQUIRE(!allocation_at(p), "%p is registered already", p);
-    if (bytesize > machine.pinnable_bytes - census.pinned_bytes) {
+    if (bytesize > machine.pinnable_bytes - resources.pinned_bytes) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     struct allocation *allocation = allocation_add(p, bytesize, FROM_REGISTER, context->device);
     if (Flags & CU_MEMHOSTREGISTER_PORTABLE) {
         allocation->reachable_from = ~0U;
     }
-    census.pinned_bytes += bytesize;
+    resources.pinned_bytes += bytesize;
     return CUDA_SUCCESS;
 }
 
@@ -207,7 +208,7 @@ CUresult cuMemHostUnregister(void *p) {
     struct allocation *allocation = NULL;
     TRY(find_to_free(p, FROM_REGISTER, &allocation));
     REQUIRE(msync(p, allocation->size, MS_ASYNC) == 0, "%p was unmapped while registered", p);
-    census.pinned_bytes -= allocation->size;
+    resources.pinned_bytes -= allocation->size;
     allocation_remove(allocation);
     return CUDA_SUCCESS;
 }

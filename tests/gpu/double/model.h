@@ -13,7 +13,7 @@
 enum { MAX_DEVICES = 4, MAX_LANES = 96 };
 
 extern struct cuda_double_machine machine;
-extern struct cuda_double_census census;
+extern struct cuda_double_resources resources;
 
 /* ---- call.c: what every call goes through ---- */
 
@@ -123,7 +123,7 @@ struct work {
     struct work *next;
 };
 
-/* Judges a fill, copy or host function as the stream's latest operation, and queues it. */
+/* Checks a fill, copy or host function as the stream's latest operation, and queues it. */
 CUresult work_submit(struct stream *stream, struct work work);
 /* Completes these operations, as a synchronisation does. */
 void force(const struct clock *operations);
@@ -149,8 +149,8 @@ void device_give(int device, char *start, size_t size);
 struct allocation *allocation_add(char *start, size_t size, int source, int device);
 void allocation_remove(struct allocation *allocation);
 struct allocation *allocation_at(const void *address);
-CUresult judge_access(struct stream *stream, const void *start, size_t size, bool write);
-CUresult judge_free(const struct stream *stream, const struct allocation *allocation);
+CUresult check_access(struct stream *stream, const void *start, size_t size, bool write);
+CUresult check_free(const struct stream *stream, const struct allocation *allocation);
 
 /* ---- pool.c ---- */
 
@@ -169,8 +169,8 @@ struct CUgraph_st {
     unsigned references;
 };
 
-/* Judges a call that CUDA counts as potentially unsafe during a capture. */
-CUresult judge_unsafe_call(void);
+/* Checks a call that CUDA counts as potentially unsafe during a capture. */
+CUresult check_unsafe_call(void);
 bool is_capturing_in(CUcontext context, bool blocking_only);
 void graph_append(struct CUgraph_st *graph, struct work work);
 CUresult graph_allocate(struct stream *stream, size_t size, int device, unsigned reachable_from,

@@ -146,7 +146,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *dptr, size_t bytesize, CUmemoryPoo
     if (stream->into) {
         return graph_allocate(stream, bytesize, pool->device, pool->reachable_from, dptr);
     }
-    TRY(judge_unsafe_call());
+    TRY(check_unsafe_call());
     size_t size = round_up(bytesize, GRANULE);
     struct extent *extent = best_fit(pool, size, stream);
     extent = extent ? extent : grow(pool, size);
@@ -178,8 +178,8 @@ CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
     }
     REQUIRE(allocation->source == FROM_POOL, "%p is not from a pool", (void *)dptr);
     REQUIRE(!stream->into, "captures a free of %p, which is not the graph's", (void *)dptr);
-    TRY(judge_unsafe_call());
-    TRY(judge_free(stream, allocation));
+    TRY(check_unsafe_call());
+    TRY(check_free(stream, allocation));
     struct extent *extent = allocation->extent;
     allocation_remove(allocation);
     extent->pool->used -= extent->size;
@@ -200,7 +200,7 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps) {
     if (!machine.has_pools) {
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    TRY(judge_unsafe_call());
+    TRY(check_unsafe_call());
     REQUIRE(poolProps->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                 poolProps->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                 !poolProps->win32SecurityAttributes,
@@ -215,20 +215,20 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *poolProps) {
     (*pool)->max_size = round_up(poolProps->maxSize, CHUNK_BYTES);
     (*pool)->next = pools;
     pools = *pool;
-    census.pools++;
+    resources.pools++;
     return CUDA_SUCCESS;
 }
 
 static CUresult begin_pool_call(CUmemoryPool pool) {
     TRY(check_pool(pool));
-    return judge_unsafe_call();
+    return check_unsafe_call();
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     ENTER();
     TRY(begin_pool_call(pool));
     pool->destroyed = true;
-    census.pools--;
+    resources.pools--;
     trim(pool, 0);
     return CUDA_SUCCESS;
 }

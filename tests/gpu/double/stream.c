@@ -69,7 +69,7 @@ void destroy_streams_of(CUcontext context) {
         streams[i].destroyed |= streams[i].context == context;
         if (handles[i].stream && handles[i].stream->context == context) {
             handles[i].stream = NULL;
-            census.streams--;
+            resources.streams--;
         }
     }
 }
@@ -161,7 +161,7 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned Flags) {
         handle++;
     }
     handle->stream = stream;
-    census.streams++;
+    resources.streams++;
     *phStream = handle;
     return CUDA_SUCCESS;
 }
@@ -173,7 +173,7 @@ CUresult cuStreamDestroy(CUstream hStream) {
     TRY(stream_find(hStream, &stream));
     stream->destroyed = true;
     hStream->stream = NULL;
-    census.streams--;
+    resources.streams--;
     return CUDA_SUCCESS;
 }
 
@@ -230,7 +230,7 @@ static CUresult find_to_observe(CUstream handle, struct stream **stream) {
     if (is_legacy(*stream)) {
         join_implicitly(*stream);
     }
-    return judge_unsafe_call();
+    return check_unsafe_call();
 }
 
 CUresult cuStreamQuery(CUstream hStream) {

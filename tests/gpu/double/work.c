@@ -1,4 +1,4 @@
-/* Fills, copies, host functions and kernels: judged when queued, and run when forced. */
+/* Fills, copies, host functions and kernels: checked when queued, and run when forced. */
 #include "tests/gpu/double/model.h"
 
 #include <stdlib.h>
@@ -51,10 +51,10 @@ void force(const struct clock *operations) {
 
 CUresult work_submit(struct stream *stream, struct work work) {
     if (work.kind == WORK_COPY && allocation_at(work.from)) {
-        TRY(judge_access(stream, work.from, work.size, false));
+        TRY(check_access(stream, work.from, work.size, false));
     }
     if (work.kind != WORK_HOST && allocation_at(work.to)) {
-        TRY(judge_access(stream, work.to, work.size, true));
+        TRY(check_access(stream, work.to, work.size, true));
     }
     if (stream->into) {
         graph_append(stream->into, work);
