@@ -1,4 +1,7 @@
-/* What the GPU allocators have in common: a locked table of their live buffers. */
+/* What the GPU allocators have in common: a locked table of their live buffers.
+ *
+ * A buffer is the memory that the user was given. Its block is the allocator's own record of the
+ * allocation that holds it. The table only points to blocks, and the allocator owns them. */
 #ifndef GPU_BASE_H
 #define GPU_BASE_H
 
@@ -11,16 +14,16 @@ enum {
                        TA_CAN_TELL_OWNERSHIP | TA_CAN_TELL_STATS | TA_CAN_ORDER_STREAMS
 };
 
-/* A GPU allocator's first member. */
+/* It must be a GPU allocator's first member, so that a ta_allocator pointer can be cast to it. */
 struct gpu_base {
     ta_allocator allocator;
-    struct lock *lock;
+    struct lock *lock; /* one of those in locks.h */
     struct buffer_map buffers;
 };
 
-/* The next three need the lock held. */
+/* The caller of base_add, base_find and base_remove holds `base->lock`. They record no error. */
 
-/* False if there is no room. */
+/* Returns false if the table cannot grow. */
 static inline bool base_add(struct gpu_base *base, const void *ptr, size_t size, void *block) {
     if (UNLIKELY(!buffer_map_reserve(&base->buffers))) {
         return false;
@@ -31,7 +34,7 @@ static inline bool base_add(struct gpu_base *base, const void *ptr, size_t size,
     return true;
 }
 
-/* Both give the buffer's block, or NULL if `ptr` is not a live buffer. */
+/* This and base_remove return the buffer's block, or NULL if `ptr` is not a live buffer. */
 static inline void *base_find(struct gpu_base *base, const void *ptr) {
     const struct buffer *buffer = buffer_map_find(&base->buffers, ptr);
     return buffer ? buffer->block : NULL;
@@ -47,7 +50,7 @@ static inline void *base_remove(struct gpu_base *base, const void *ptr) {
     return block;
 }
 
-/* Slots of allocator_ops. */
+/* Ready-made slots for allocator_ops. The first two take the lock themselves. */
 size_t base_requested_size(ta_allocator *self, const void *ptr);
 bool base_owns(ta_allocator *self, const void *ptr);
 void *base_refuse_zeroed(ta_allocator *self, size_t size, size_t alignment);

@@ -1,8 +1,12 @@
-/* The per-stream cache.
+/* The per-stream cache, which keeps freed blocks so that most allocations need no pool call.
  *
- * A block is kept only for the stream that the upstream allocated it on, and only while no other
- * has used it. Reuse is then in stream order with no help. It also means that the pool knows every
- * user of a kept block, so the block can go back on any stream, or on none, and needs no event. */
+ * A block is kept only for the stream that the upstream allocated it on, and only if no other
+ * stream has used it. The next work on the block is then queued behind the last, so reuse needs no
+ * event.
+ *
+ * It follows that the pool already knows the one stream that has used a kept block. So the cache
+ * can give the block back on any stream, or on none, and the pool still orders the free
+ * correctly. */
 #include "alloc/error.h"
 #include "gpu/base.h"
 #include "gpu/deferred.h"
@@ -14,11 +18,12 @@
 #include <stdlib.h>
 #include <tensalloc/gpu.h>
 
-/* A larger block than this share of the bound would push out many that are cheaper to keep, and
- * the work on it dwarfs a pool call. */
+/* A block is kept only if it is at most 1/LARGEST_SHARE of the bound. A larger one would evict many
+ * small blocks, and a pool call costs little beside the work on that much memory. */
 enum { LARGEST_SHARE = 8 };
 
-/* An item's key is a stream's identity, or one of these. */
+/* An item's key is the id of its stream, or one of these: the block was allocated without a stream,
+ * or it must go back to the upstream when it is freed. */
 #define KEY_NO_STREAM ULLONG_MAX
 #define KEY_NOT_KEPT (ULLONG_MAX - 1)
 
@@ -43,7 +48,8 @@ static struct caller identify(const struct stream_cache *cache, ta_stream stream
         (stream != TA_STREAM_NONE && !stream_identify(cache->device, stream, &caller.key))) {
         caller.key = KEY_NOT_KEPT;
     } else if (stream != TA_STREAM_NONE && UNLIKELY(deferred_may_wait_for(caller.key))) {
-        /* A stream that only ever hits would otherwise never be seen down there. */
+        /* A deferred free may be waiting for this stream. If all of the stream's calls hit the
+         * cache, the pool never sees it, so the cache has to process it. */
         struct stream described;
         (void)deferred_process_handle(cache->device, stream, &described);
     }
@@ -146,6 +152,8 @@ static ta_error cache_record_stream(ta_allocator *self, void *ptr, ta_stream str
     struct caller caller = identify(cache, stream);
     lock_acquire(cache->base.lock);
     struct free_list_item *item = base_find(&cache->base, ptr);
+    /* A second stream is using the block, so it can no longer be kept, and the upstream must know
+     * of that stream. */
     bool must_forward = item && !stays_on_its_stream(item, caller);
     if (must_forward) {
         item->key = KEY_NOT_KEPT;
@@ -173,6 +181,8 @@ static void cache_stats(ta_allocator *self, ta_stats *stats) {
     struct stream_cache *cache = as_cache(self);
     forward_stats(self, stats);
     lock_acquire(cache->base.lock);
+    /* The upstream counts the kept blocks as live. Its figure was read outside our lock, so it may
+     * be the smaller of the two. */
     size_t kept = min_size(cache->idle.bytes, stats->live_bytes);
     lock_release(cache->base.lock);
     stats->live_bytes -= kept;

@@ -6,7 +6,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* A device has as many as it has had captures at once. They are never destroyed. */
+/* A monitor is reused once its capture ends, so a device has as many as it has had captures at
+ * once. */
 struct monitor {
     CUstream stream;
     struct monitor *next;
@@ -14,7 +15,8 @@ struct monitor {
 
 static struct monitor *monitors[MAX_DEVICES];
 
-/* A mutex, because it is held across driver calls. A forked child halts before it gets here. */
+/* Guards the lists of monitors. It is held across driver calls, so it cannot be one of the locks
+ * that fork takes. A forked child never reaches it, because the driver is halted there. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 struct capture {
@@ -56,7 +58,9 @@ static ta_error join(const struct device *device, CUstream stream, cuuint64_t id
     if (!spare) {
         return ta_error_code();
     }
-    /* A fork and, at once, the join that every stream in a capture owes. */
+    /* Waiting for a capturing stream brings the monitor into its capture. CUDA requires every
+     * stream in a capture to be joined back before it ends, so the second wait does that at
+     * once. */
     TRY(event_wait_for_stream(spare->stream, device, stream));
     return event_wait_for_stream(stream, device, spare->stream);
 }
@@ -85,7 +89,8 @@ static bool may_be_capturing(CUstream stream) {
 }
 
 bool capture_is_under_way(const struct device *device) {
-    /* The legacy stream answers for every blocking stream. */
+    /* Asking about the legacy stream fails with CAPTURE_IMPLICIT while any blocking stream is
+     * capturing, so this one call covers all of those. */
     bool found = may_be_capturing(CU_STREAM_LEGACY);
     pthread_mutex_lock(&mutex);
     for (const struct monitor *monitor = monitors[device->ordinal]; monitor && !found;

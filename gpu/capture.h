@@ -1,18 +1,24 @@
-/* Knowing when a graph capture is under way, during which synchronising the device would spoil it.
+/* Detects graph captures, because synchronising a device invalidates any capture on it.
  *
- * CUDA can be asked only about a given stream, and a user's handle cannot be kept. So a stream of
- * our own, a witness, joins each capture that we come across. It adds no node to the graph, and
- * reports itself as capturing until the capture ends. */
+ * CUDA can only be asked whether a given stream is capturing, and we may not keep a user's handle
+ * to ask later. So whenever a capturing stream is passed to us, a stream of our own, called a
+ * monitor, joins its capture. The monitor adds no node to the graph, and reports itself as
+ * capturing until the capture ends.
+ *
+ * Any thread may call, with no lock of locks.h held. The monitors are owned here and never
+ * destroyed. */
 #ifndef GPU_CAPTURE_H
 #define GPU_CAPTURE_H
 
 #include "gpu/device.h"
 
-/* Has a witness join the capture of `stream`, one of `device`'s, and gives the capture's id. */
+/* Makes a monitor join the capture of `stream`, which is one of `device`'s, and sets `*id` to the
+ * capture's id. Fails if the capture has been invalidated or the driver fails. */
 ta_error capture_watch(const struct device *device, CUstream stream, unsigned long long *id);
 
-/* True also if the driver fails. It misses a capture on non-blocking streams that has never been
- * watched. The caller has entered the device. */
+/* Whether synchronising the device might invalidate a capture. To be safe, it returns true if the
+ * driver fails. It cannot see a capture on non-blocking streams that was never passed to
+ * capture_watch. The caller has entered the device. */
 bool capture_is_under_way(const struct device *device);
 
 #endif

@@ -10,7 +10,8 @@
 
 static _Atomic(ta_allocator *) defaults[MAX_DEVICES];
 
-/* A mutex, because it is held across driver calls. A forked child halts before it gets here. */
+/* Lets one thread at a time make a default. It is held across driver calls, so it cannot be one of
+ * the locks that fork takes. A forked child never reaches it, because device_open fails there. */
 static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
 
 static ta_error read_switch(const char *variable, bool *value) {
@@ -51,7 +52,8 @@ static ta_allocator *make_default(int device) {
 }
 
 ta_allocator *ta_cuda(int device) {
-    /* Once it exists it is handed out even after the driver has halted, for frees. */
+    /* An existing default is returned even after the driver has halted, because its buffers still
+     * have to be freed through it. */
     ta_allocator *allocator = device >= 0 && device < MAX_DEVICES ? defaults[device] : NULL;
     const struct device *opened = NULL;
     if (allocator || device_open(device, &opened)) {

@@ -4,16 +4,16 @@
 #include "gpu/event.h"
 #include "gpu/locks.h"
 
-/* Crowded is this many entries of a device, which bounds the searches here, or this share of its
- * memory. */
+/* A device is over its limit with MAX_ENTRIES entries, which keeps the searches here short, or when
+ * they hold more than 1/MAX_SHARE of its memory. */
 enum { MAX_ENTRIES = 1024, MAX_SHARE = 8 };
 
 _Atomic(uint64_t) deferred_stream_filter;
 
 static struct lock *const lock = &gpu_locks[LOCK_OF_DEFERRED].lock;
 static struct deferred_free *entries;
-/* The lock is dropped for driver calls. These cover only entries that were here before them, which
- * is what a serial number tells. */
+/* Entries are numbered as they arrive. The lock is not held during a wait or a synchronisation, so
+ * another thread may add an entry that it does not cover. The number tells such an entry apart. */
 static uint64_t next_serial;
 static struct {
     atomic_size_t entries, bytes;
@@ -35,11 +35,12 @@ static struct deferred_free *unlink_entry(struct deferred_free **link) {
     return entry;
 }
 
-/* What has been waited for, on behalf of the entries older than `serial`. */
+/* What one call has waited for. It applies only to the entries numbered below `serial`. */
 struct progress {
     uint64_t serial;
     device_set synchronised;
-    device_set ordered; /* that now wait for the stream below */
+    /* The devices whose deferred streams now wait for the stream `stream_id`. */
+    device_set ordered;
     unsigned long long stream_id;
 };
 
@@ -128,7 +129,8 @@ ta_error deferred_process_handle(const struct device *default_device, ta_stream 
 void deferred_add(struct deferred_free *entry, const struct stream *freeing) {
     const struct device *device = entry->device;
     if (entry->uses.needs_sync) {
-        entry->uses.count = 0; /* the synchronisation that it needs covers these too */
+        /* The synchronisation will cover the listed streams too, so stop watching for them. */
+        entry->uses.count = 0;
     }
     bool awaits_legacy = uses_include(&entry->uses, device->legacy_id);
     lock_acquire(lock);
@@ -140,7 +142,8 @@ void deferred_add(struct deferred_free *entry, const struct stream *freeing) {
     deferred_stream_filter |= awaited_bits(entry);
     lock_release(lock);
     deferred_process(freeing);
-    /* This is the one handle that is always good. */
+    /* The legacy stream's handle is always valid, so there is no need to wait for a later call to
+     * pass it in. */
     struct stream legacy;
     if (awaits_legacy && !stream_describe(device, CU_STREAM_LEGACY, &legacy)) {
         deferred_process(&legacy);
@@ -149,7 +152,8 @@ void deferred_add(struct deferred_free *entry, const struct stream *freeing) {
 
 void deferred_add_unordered(struct deferred_free *entry) {
     if (driver_has_halted()) {
-        entry->release(entry); /* which cannot enter the device either, and only forgets it */
+        /* With the driver halted, this frees only the record. */
+        entry->release(entry);
         return;
     }
     struct stream unknown = {.state = STREAM_UNKNOWN, .device = entry->device};

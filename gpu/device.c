@@ -8,7 +8,9 @@
 static struct device devices[MAX_DEVICES];
 static _Atomic(device_set) opened;
 
-/* A mutex, because making a context can take seconds. A forked child halts before it gets here. */
+/* Lets one thread at a time open a device. It is held across driver calls that can take seconds, so
+ * it cannot be one of the locks that fork takes. A forked child never reaches it, because the
+ * driver is halted there. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 static ta_error enter_context(CUcontext context, struct device_guard *guard) {
@@ -28,7 +30,8 @@ static ta_error enter_context(CUcontext context, struct device_guard *guard) {
 
 ta_error device_enter(const struct device *device, struct device_guard *guard) {
     TRY(driver_check_running());
-    /* A reset has destroyed our streams and events, and any use of them would be undefined. */
+    /* A device reset gives the context a new id. It also destroys our streams and events, and using
+     * them would be undefined, so the driver is halted for good. */
     unsigned long long id = 0;
     CUresult result = driver.CtxGetId(device->context, &id);
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
@@ -39,7 +42,8 @@ ta_error device_enter(const struct device *device, struct device_guard *guard) {
     return enter_context(device->context, guard);
 }
 
-/* Unchecked: nothing could be done about a failure, and the caller's error must stand. */
+/* The results are ignored: nothing could be done about a failure, and it must not replace an error
+ * that the caller has recorded. */
 void device_leave(struct device_guard *guard) {
     if (guard->mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
         (void)driver.ThreadExchangeStreamCaptureMode(&guard->mode);
@@ -55,7 +59,8 @@ static ta_error create_stream(CUstream *stream) {
 }
 
 static ta_error set_up_streams(struct device *device) {
-    /* The legacy stream cannot be asked anything while a blocking stream captures. */
+    /* While a blocking stream is capturing, asking for the legacy stream's id could invalidate the
+     * capture. The first call fails harmlessly in that case, so the second is not made. */
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     TRY(CU(StreamIsCapturing, CU_STREAM_LEGACY, &status));
     TRY(CU(StreamGetId, CU_STREAM_LEGACY, &device->legacy_id));
@@ -63,7 +68,7 @@ static ta_error set_up_streams(struct device *device) {
     return create_stream(&device->deferred_stream);
 }
 
-/* After a failure, the next attempt keeps what this one acquired. */
+/* If this fails, the context and streams acquired so far stay in `device` for the next attempt. */
 static ta_error set_up(struct device *device, int ordinal) {
     int has_pools = 0;
     device->ordinal = ordinal;
@@ -89,7 +94,8 @@ device_set devices_opened(void) { return atomic_load_explicit(&opened, memory_or
 
 const struct device *device_first_of(device_set set) { return &devices[lowest_bit(set)]; }
 
-/* Makes no context. */
+/* The hook through which NUMA placement learns where a GPU is. It does not open the device, because
+ * a context costs device memory. */
 static ta_error find_address(int ordinal, char address[PCI_ADDRESS_SIZE]) {
     CUdevice handle = 0;
     TRY(device_check_ordinal(ordinal));

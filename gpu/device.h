@@ -1,4 +1,8 @@
-/* Devices, and the thread state that driver calls need. */
+/* Devices, and the thread state that driver calls need.
+ *
+ * A device is opened at its first use and never closed, so a pointer to one stays valid. Any thread
+ * may call, with no lock of locks.h held if the call can reach the driver. A call that returns an
+ * error has also recorded it as the thread's error. */
 #ifndef GPU_DEVICE_H
 #define GPU_DEVICE_H
 
@@ -6,7 +10,7 @@
 
 #include <stdint.h>
 
-/* Constant once open, and never closed. */
+/* It does not change once the device is open, so reading it needs no lock. */
 struct device {
     int ordinal;
     CUdevice handle;
@@ -15,9 +19,11 @@ struct device {
     unsigned long long legacy_id;  /* of the legacy stream */
     size_t total_bytes;
     bool has_pools;
-    /* Our own streams. The first never waits for a user's, so synchronising it is quick. The second
-     * does the waiting for buffers that several streams used, so that none of theirs has to. */
+    /* Our stream for calls that come without one. It never waits for a user's stream, so
+     * synchronising it is quick. */
     CUstream immediate_stream;
+    /* Our stream for deferred frees. It waits for each stream that used the buffer, so that none of
+     * the user's streams has to wait for another. */
     CUstream deferred_stream;
 };
 
@@ -43,7 +49,7 @@ static inline ta_error device_check_ordinal(int ordinal) {
 ta_error device_open(int ordinal, const struct device **device);
 
 device_set devices_opened(void);
-/* The first of a set of open devices, which must not be empty. */
+/* The device with the lowest ordinal in a set of open devices, which must not be empty. */
 const struct device *device_first_of(device_set set);
 
 /* Opens the device of the calling thread's context or, if it has none, `fallback`. */
@@ -52,15 +58,18 @@ ta_error device_current(int fallback, const struct device **device);
 /* Opens the device whose primary context this is, and refuses any other context. */
 ta_error device_of_context(CUcontext context, const struct device **device);
 
-/* What device_leave restores. */
+/* The thread state that device_enter changed, and that device_leave restores. */
 struct device_guard {
     bool pushed;
     CUstreamCaptureMode mode;
 };
 
-/* Makes the device's context current, and lifts the ban that any thread's capture may have put on
- * this thread's calls. Visits nest. After a failure, as once the driver has halted, there is
- * nothing to leave. */
+/* Prepares this thread for driver calls on the device. It makes the device's context current, and
+ * sets the thread's capture mode to relaxed, because in the other modes a capture on any thread can
+ * forbid our calls.
+ *
+ * Pairs of device_enter and device_leave may nest. device_enter fails once the driver has halted.
+ * After any failure, do not call device_leave. */
 ta_error device_enter(const struct device *device, struct device_guard *guard);
 void device_leave(struct device_guard *guard);
 

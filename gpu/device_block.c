@@ -9,7 +9,9 @@ static CUdeviceptr address_of(const struct device_block *block) {
     return (CUdeviceptr)block->entry.start;
 }
 
-/* Tells apart the streams of one capture, whose identities cannot be asked. */
+/* Tells apart the streams of one capture. Asking a capturing stream for its id may invalidate the
+ * capture, so the handle has to serve. The per-thread handle is the same on every thread, so the
+ * thread's id stands for it. */
 static uintptr_t name_in_capture(const struct stream *stream) {
     return stream->handle == CU_STREAM_PER_THREAD ? os_thread_id() : (uintptr_t)stream->handle;
 }
@@ -24,12 +26,14 @@ static bool is_sole_capturing_stream(const struct device_block *block,
 
 static ta_error free_on(const struct device_block *block, CUstream stream) {
     CUresult result = driver.MemFreeAsync(address_of(block), stream);
-    /* A graph that has not been launched has not allocated its memory. */
+    /* A graph allocates its memory only when it is launched. Until then the driver refuses the
+     * free, and there is nothing to free. */
     bool never_allocated = block->source == FROM_GRAPH && result == CUDA_ERROR_INVALID_VALUE;
     return never_allocated ? TA_OK : driver_check(result, "cuMemFreeAsync");
 }
 
-/* If this fails the memory is lost, which is safe. */
+/* Completes a deferred free. If the driver fails, the memory is leaked, which is safer than
+ * releasing it early. */
 static void release_deferred(struct deferred_free *entry) {
     struct device_block *block = (struct device_block *)entry;
     struct device_guard guard;
@@ -47,13 +51,16 @@ void device_block_record_stream(struct device_block *block, const struct stream 
     }
     if (block->source == FROM_GRAPH && stream->state == STREAM_CAPTURING &&
         stream->id == block->capture_id) {
-        block->capture_stream = 0; /* once the graph is made, its streams are no longer users */
+        /* The capture's streams are not added to the uses, because the work will run in the graph
+         * and not on them. */
+        block->capture_stream = 0;
     } else {
         uses_add(&block->entry.uses, stream);
     }
 }
 
-/* Whether one free, on the stream that this gives, is ordered after every use. */
+/* Whether a single cuMemFreeAsync would be ordered after every use of the block. Sets `*on` to the
+ * stream for that call. */
 static bool can_free_at_once(const struct device_block *block, const struct stream *stream,
                              CUstream *on) {
     const struct stream_uses *uses = &block->entry.uses;
@@ -66,10 +73,12 @@ void device_block_free(struct device_block *block, const struct stream *stream) 
     struct stream_uses *uses = &block->entry.uses;
     bool from_malloc = block->source == FROM_MALLOC;
     bool can_be_node = is_sole_capturing_stream(block, stream) && uses_are_none(uses);
-    /* During a capture, a graph's memory can be freed only as a node that follows its uses. */
+    /* During a capture, a graph's memory can be freed only by a free node that follows all of its
+     * uses. Failing that, the free has to wait until the device can be synchronised. */
     bool graph_must_wait = block->source == FROM_GRAPH && !can_be_node &&
                            (stream->state == STREAM_CAPTURING || capture_is_under_way(device));
     device_block_record_stream(block, stream);
+    /* cuMemFree is not stream-ordered, so it too needs the device synchronised first. */
     if (from_malloc || graph_must_wait) {
         uses_require_sync(uses, device_bit(device) | device_bit(stream->device));
     }
@@ -88,7 +97,8 @@ void device_block_free(struct device_block *block, const struct stream *stream) 
 }
 
 void device_pool_trim(const struct device *device, CUmemoryPool pool) {
-    /* The pool keeps memory until the host has seen its free complete, and settling queues more. */
+    /* The pool keeps memory until the host has seen its free complete. Synchronising releases the
+     * deferred frees, which queues more frees on the deferred stream, so wait for those too. */
     if (deferred_synchronise(device_bit(device))) {
         (void)CU(StreamSynchronize, device->deferred_stream);
     }
@@ -128,8 +138,8 @@ static ta_error take_for_graph(struct device_block *block, CUmemoryPool pool,
                             "a capturing stream cannot allocate without a stream-ordered pool");
     }
     TRY(take(pool, block->entry.size, stream->handle, address));
-    /* A graph destroyed before any launch gives up its addresses, so a free that we still owe it
-     * would now hit this block. */
+    /* A graph that is destroyed before any launch gives up its addresses, and this may be one of
+     * them. A deferred free of the old block would then free the new one, so cancel it. */
     free(deferred_cancel((void *)*address));
     block->source = FROM_GRAPH;
     block->capture_id = stream->id;

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <tensalloc/gpu.h>
 
-/* Never the header's version or the driver's: this decides the parameters of each call. */
+/* The driver picks each call's signature by this version, so it must match DRIVER_CALLS. With the
+ * header's or the driver's own version, some calls would take other parameters. */
 enum { API_VERSION = 12000 };
 
 struct driver driver;
@@ -76,7 +77,8 @@ static ta_error start_driver(void) {
         return ta_set_error(TA_ERROR_NO_GPU, "the NVIDIA driver finds no device");
     }
     driver.device_count = count < MAX_DEVICES ? count : MAX_DEVICES;
-    /* After cuInit, so that it runs before the handlers with which the driver shuts down. */
+    /* Exit handlers run in reverse order. Registering ours after cuInit makes it run before those
+     * that shut the driver down. */
     (void)atexit(halt_at_exit);
     return TA_OK;
 }

@@ -1,4 +1,11 @@
-/* The CUDA driver: loading it, calling it, and knowing when it must no longer be called. */
+/* The CUDA driver: loading it, calling it, and knowing when it must no longer be called.
+ *
+ * The driver is halted when calling it again could crash or hang: in a forked child, during exit,
+ * after a device reset and after a sticky error. A halt is permanent. From then on allocations
+ * fail, and frees only update our own records.
+ *
+ * Any thread may call. A function that returns an error has also recorded it as the thread's error.
+ * The driver's library is never unloaded. */
 #ifndef GPU_DRIVER_H
 #define GPU_DRIVER_H
 
@@ -8,7 +15,7 @@
 #include <stdbool.h>
 #include <tensalloc/error.h>
 
-/* A set of devices fits in a word. */
+/* Devices past this many are ignored, so that a set of devices fits in one word. */
 enum { MAX_DEVICES = 64 };
 
 /* Each call without its "cu", and the version of it that CUDA 12.0 has. Naming the version keeps
@@ -76,16 +83,20 @@ static inline bool driver_has_halted(void) {
     return atomic_load_explicit(&driver_halt, memory_order_acquire) != HALT_NONE;
 }
 
-/* Halts, if it has not yet, and records the reason as this thread's error. */
+/* Halts the driver unless it has halted already. Records and returns the error for the first
+ * reason. */
 ta_error driver_stop(enum halt reason);
 
-/* Records why the driver has halted, if it has. */
+/* Returns TA_OK unless the driver has halted. If it has, records and returns the error that says
+ * why. */
 ta_error driver_check_running(void);
 
-/* Ends a free. Leaving memory to a process that is ending, or to the parent, is no failure. */
+/* Call this at the end of a free. In a forked child or during exit the free could not reach the
+ * driver, but the memory is the parent's or about to go, so this clears the thread's error. */
 void driver_clear_error_if_abandoned(void);
 
-/* Records a failed call as this thread's error, and halts if the driver is beyond use. */
+/* Turns a driver call's result into a ta_error. It records a failure, and halts the driver if the
+ * result means that it can no longer be used. */
 ta_error driver_check(CUresult result, const char *call);
 
 /* Makes a driver call and gives its ta_error: CU(EventRecord, event, stream). */

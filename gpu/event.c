@@ -22,6 +22,7 @@ ta_error event_wait_for_stream(CUstream waiter, const struct device *device, CUs
     CUevent event = NULL;
     TRY(event_record_new(device, stream, &event));
     ta_error error = CU(StreamWaitEvent, waiter, event, 0);
-    (void)driver.EventDestroy(event); /* the wait keeps what it needs */
+    /* CUDA lets an event be destroyed while a stream still waits for it. */
+    (void)driver.EventDestroy(event);
     return error;
 }

@@ -1,13 +1,18 @@
-/* Idle blocks, found by size and key, or oldest first. The caller does the locking. */
+/* A free list: idle blocks, found by size and key or oldest first. The key is the owner's to
+ * choose, and the cache uses a stream's id.
+ *
+ * The list only links items, which its owner allocates and frees, so nothing here can fail. The
+ * caller does the locking. */
 #ifndef GPU_FREE_LIST_H
 #define GPU_FREE_LIST_H
 
 #include "alloc/compiler.h"
 
-/* Sixteen sizes to each doubling, so that rounding adds less than a sixteenth. */
+/* There are sixteen size classes between one power of two and the next, so rounding adds less than
+ * a sixteenth. Every class is also a multiple of the granule. */
 enum { FREE_LIST_STEP_BITS = 4, FREE_LIST_GRANULE = 512, FREE_LIST_BUCKET_BITS = 10 };
 
-/* The size of the blocks that serve a request. */
+/* Rounds a request, which is not 0, up to its size class. */
 static inline size_t free_list_size_for(size_t size) {
     return round_up(
         size, max_size((size_t)1 << highest_bit(size) >> FREE_LIST_STEP_BITS, FREE_LIST_GRANULE));
@@ -18,7 +23,8 @@ struct ring {
     struct ring *older, *newer;
 };
 
-/* Part of the owner's record of a block. */
+/* It is embedded in the owner's record of a block. Its size and key must not change while it is in
+ * a list. */
 struct free_list_item {
     char *start;
     size_t size; /* from free_list_size_for */
@@ -26,7 +32,7 @@ struct free_list_item {
     struct ring in_bucket, in_all;
 };
 
-/* Must not be moved. */
+/* Its rings point into it, so it must not be moved or copied after free_list_init. */
 struct free_list {
     size_t bytes;
     struct ring all;
@@ -41,7 +47,7 @@ struct free_list_item *free_list_take_newest(struct free_list *list, size_t size
                                              unsigned long long key, size_t alignment);
 struct free_list_item *free_list_take_oldest(struct free_list *list, size_t size,
                                              unsigned long long key);
-/* The oldest of all, if the shelf holds more than `bound` bytes. */
+/* The oldest item of any size and key, if the list holds more than `bound` bytes. */
 struct free_list_item *free_list_take_excess(struct free_list *list, size_t bound);
 
 #endif

@@ -1,8 +1,10 @@
-/* Pinned host memory: cached blocks from cuMemHostAlloc or, near a device, pages of ours that are
- * bound first and then registered, since the driver does not promise where its own lie.
+/* Pinned host memory, kept in a free list. Blocks come from cuMemHostAlloc, except for an allocator
+ * near a device. The driver does not promise which NUMA node its blocks are on, so that one binds
+ * pages of our own and then registers them.
  *
- * The CPU's writes are outside stream order, so not even a block's own stream may have it again
- * until the host has seen its work complete. Each block freed on a stream carries an event. */
+ * The CPU's writes are not ordered by any stream. So a freed block cannot be reused, even on the
+ * same stream, until the host has seen its work complete. An event on the block tells when that
+ * is. */
 #include "alloc/error.h"
 #include "alloc/numa/pages.h"
 #include "alloc/numa/policy.h"
@@ -19,31 +21,34 @@
 #include <string.h>
 #include <tensalloc/gpu.h>
 
-/* Before growing, idle blocks go back down to this or the peak of live bytes, if that is more.
- * Never during a free, because cuMemFreeHost may wait for the device. */
+/* Before a new block is pinned, idle blocks are unpinned until they total no more than this or the
+ * peak of live bytes, whichever is more. A free never unpins, because cuMemFreeHost may wait for
+ * the device. */
 #define IDLE_ALLOWANCE (256 * MIB)
 
 /* How many busy blocks of the right size to pass over before making a new one. */
 enum { MAX_PROBES = 8 };
 
 struct pinned_block {
-    struct deferred_free entry; /* its device is the one that was current at the last allocation */
+    /* `entry.device` is the device to enter for this block: that of its event if it has one, and
+     * otherwise the last one that it was used with. */
+    struct deferred_free entry;
     struct free_list_item item;
     struct pinned *owner;
     CUevent busy_until; /* of entry.device's context; NULL if nothing uses the block */
 };
 
-/* Never destroyed. All share one lock. */
+/* A pinned allocator is never destroyed. All of them share one lock. */
 struct pinned {
     struct gpu_base base;
-    ta_allocator *pages; /* NULL to take the driver's */
-    int near_device;     /* -1 with those */
+    ta_allocator *pages; /* the bound pages, or NULL to use cuMemHostAlloc */
+    int near_device;     /* -1 if `pages` is NULL */
     char name[sizeof "cuda pinned, " + PLACED_NAME_SIZE];
     struct free_list idle;
     size_t physical_bytes;
     size_t live_bytes, peak_live_bytes;
     atomic_size_t reserved_bytes;
-    _Atomic(device_set) devices; /* whose limbo may hold blocks */
+    _Atomic(device_set) devices; /* those that may have deferred frees of our blocks */
 };
 
 static struct pinned *as_pinned(ta_allocator *self) { return (struct pinned *)self; }
@@ -60,7 +65,8 @@ static void put_idle(struct pinned_block *block) {
     lock_release(pinned->base.lock);
 }
 
-/* Shelves the block until the work now on `stream` is complete. */
+/* Puts the block in the free list, marked as busy until the work now on `stream` is complete. On
+ * failure the block is still the caller's. */
 static ta_error put_idle_after(struct pinned_block *block, const struct device *device,
                                CUstream stream) {
     CUevent event = NULL;
@@ -71,7 +77,8 @@ static ta_error put_idle_after(struct pinned_block *block, const struct device *
     return TA_OK;
 }
 
-/* If this fails the memory is lost, which is safe. */
+/* Completes a deferred free. If the driver fails, the memory is leaked, which is safer than reusing
+ * it early. */
 static void release_deferred(struct deferred_free *entry) {
     struct pinned_block *block = (struct pinned_block *)entry;
     if (entry->uses.needs_sync && !driver_has_halted()) {
@@ -81,7 +88,8 @@ static void release_deferred(struct deferred_free *entry) {
     }
 }
 
-/* Whether nothing uses the block any more, after waiting for that or only looking. */
+/* Whether the block's work is complete. With `wait`, it blocks until then. It returns false if the
+ * driver fails. */
 static bool is_ready(struct pinned_block *block, bool wait) {
     struct device_guard guard;
     if (!block->busy_until || device_enter(block->entry.device, &guard)) {
@@ -96,7 +104,8 @@ static bool is_ready(struct pinned_block *block, bool wait) {
     return !block->busy_until;
 }
 
-/* A busy block goes to the back of the line, so that one stalled stream hides no others. */
+/* Returns an idle block of this size whose work is complete, or NULL. A busy block is put back as
+ * the newest, so that one stalled stream's blocks do not hide the others. */
 static struct pinned_block *reuse(struct pinned *pinned, size_t size) {
     const struct pinned_block *first_busy = NULL;
     for (int probe = 0; probe < MAX_PROBES; probe++) {
@@ -135,7 +144,8 @@ static bool unpin(struct pinned_block *block) {
     return freed;
 }
 
-/* Unpins the oldest blocks until `bound` bytes are idle, or one cannot go. */
+/* Unpins the oldest blocks until at most `bound` bytes are idle. It stops early at a block that is
+ * busy or cannot be unpinned. */
 static void shrink(struct pinned *pinned, size_t bound, bool wait) {
     for (;;) {
         lock_acquire(pinned->base.lock);
@@ -237,7 +247,8 @@ static void *pinned_allocate(ta_allocator *self, size_t size, size_t alignment, 
     if (padded > pinned->physical_bytes) {
         return error_out_of_memory(size, "the machine has less memory than that to pin");
     }
-    /* A thread with no context borrows one that exists, since each costs device memory. */
+    /* A thread with no context uses a device that is open already if there is one, because each new
+     * context costs device memory. */
     device_set opened = devices_opened();
     int fallback = pinned->pages ? pinned->near_device
                    : opened      ? device_first_of(opened)->ordinal
@@ -303,7 +314,9 @@ static void pinned_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     if (!block) {
         allocator_foreign_pointer(self, ptr);
     } else if (stream == TA_STREAM_NONE) {
-        put_idle(block); /* its uses are complete, and its allocation was never on a stream */
+        /* A free without a stream promises that the uses are complete, and pinning is not
+         * stream-ordered, so there is nothing to wait for. */
+        put_idle(block);
     } else {
         free_on_stream(block, stream);
         driver_clear_error_if_abandoned();
@@ -361,7 +374,8 @@ static const struct allocator_ops pinned_ops = {
     .trim = pinned_trim,
 };
 
-/* Takes over the reference to `pages`. Racing threads each make one, and one wins the slot. */
+/* Makes an allocator for `slot`, and takes over the reference to `pages`. If threads race, each
+ * makes one, and the losers discard theirs and return the winner's. */
 static ta_allocator *fill_slot(_Atomic(ta_allocator *) *slot, ta_allocator *pages, int device) {
     struct pinned *pinned = calloc(1, sizeof *pinned);
     if (!pinned) {
@@ -388,7 +402,8 @@ static ta_allocator *fill_slot(_Atomic(ta_allocator *) *slot, ta_allocator *page
     return winner;
 }
 
-/* Once one exists it is handed out even after the driver has halted, for frees. */
+/* Both of these return an existing allocator even after the driver has halted, because its buffers
+ * still have to be freed through it. */
 
 ta_allocator *ta_cuda_pinned(void) {
     static _Atomic(ta_allocator *) anywhere;

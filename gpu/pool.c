@@ -16,7 +16,8 @@ struct device_pool {
     const struct device *device;
     CUmemoryPool handle; /* NULL if buffers come from cuMemAlloc */
     size_t live_bytes;
-    /* With the padding for alignment. Without a pool, this is what is reserved. */
+    /* The live blocks' sizes, which include their padding for alignment. With cuMemAlloc these are
+     * also the reserved bytes. */
     size_t taken_bytes, peak_taken_bytes;
 };
 
@@ -37,7 +38,8 @@ static void *refuse_exhausted(struct device_pool *pool, size_t size, const char 
     return error_out_of_memory(size, cause);
 }
 
-/* Makes a buffer of a new block. On failure the block is still the caller's. */
+/* Enters a new block in the table, and returns the aligned buffer inside it. On failure it returns
+ * NULL, and the block is still the caller's. */
 static void *add_buffer(struct device_pool *pool, struct device_block *block, size_t size,
                         size_t alignment) {
     char *start = block->entry.start;
@@ -60,7 +62,8 @@ static void *add_buffer(struct device_pool *pool, struct device_block *block, si
 
 static void *allocate_on(struct device_pool *pool, size_t size, size_t alignment,
                          ta_stream handle) {
-    /* The driver promises no alignment. It is known to give 256 bytes, and admit checks. */
+    /* The driver promises no alignment, but is known to give DEVICE_ALIGNMENT. The padding relies
+     * on that, and add_buffer checks that the buffer fits. */
     size_t padded = size + (alignment - DEVICE_ALIGNMENT);
     if (padded > pool->device->total_bytes) {
         return refuse_exhausted(pool, size, "the request is larger than the device");
@@ -93,7 +96,8 @@ static void *pool_allocate(ta_allocator *self, size_t size, size_t alignment, ta
     return ptr;
 }
 
-/* Before the driver has the memory back, when another thread may be handed the same address. */
+/* Call this before the memory goes back to the driver. After that, another thread may be given the
+ * same address and enter it in the table. */
 static struct device_block *remove_buffer(struct device_pool *pool, const void *ptr) {
     struct device_block *block = NULL;
     lock_acquire(pool->base.lock);
@@ -178,7 +182,8 @@ static void pool_destroy(ta_allocator *self) {
     struct device_pool *pool = as_pool(self);
     struct device_guard guard;
     if (!device_enter(pool->device, &guard)) {
-        /* Perhaps no later call would. The driver itself waits for the frees that are queued. */
+        /* There may be no later call to release the deferred frees, so do it now. Frees that are
+         * merely queued need no wait: the driver keeps the pool until they complete. */
         if (deferred_any(pool->device)) {
             deferred_synchronise(device_bit(pool->device));
         }

@@ -1,4 +1,5 @@
-/* The base allocator for device memory. */
+/* The base allocator for device memory, which ta_cuda_pool_new makes. These are the questions that
+ * the cache asks of it. They read only what never changes, so any thread may call. */
 #ifndef GPU_POOL_H
 #define GPU_POOL_H
 
@@ -6,11 +7,12 @@
 
 #include <tensalloc/allocator.h>
 
-/* The device of the pool at the bottom of `allocator`'s stack. If it has another base, records
- * that `function` needs a pool and gives NULL. */
+/* The device of the pool at the bottom of `allocator`'s stack. If `allocator` is NULL or has
+ * another base, it records an error that names `function` and returns NULL. */
 const struct device *pool_device_under(ta_allocator *allocator, const char *function);
 
-/* Whether that pool, which must be there, is the driver's rather than cuMemAlloc. */
+/* Whether that pool takes its memory from a stream-ordered pool of the driver's, and not from
+ * cuMemAlloc. `allocator` must have passed pool_device_under. */
 bool pool_is_stream_ordered(ta_allocator *allocator);
 
 #endif

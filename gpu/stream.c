@@ -2,13 +2,15 @@
 
 #include "gpu/capture.h"
 
+static bool is_legacy_handle(ta_stream handle) { return !handle || handle == CU_STREAM_LEGACY; }
+
 ta_error stream_describe(const struct device *default_device, ta_stream handle,
                          struct stream *stream) {
     *stream = (struct stream){.state = STREAM_ABSENT, .handle = handle, .device = default_device};
     if (handle == TA_STREAM_NONE) {
         return TA_OK;
     }
-    /* Before anything else, since asking a capturing stream's identity may spoil the capture. */
+    /* Ask this first, because asking a capturing stream for its id may invalidate the capture. */
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = driver.StreamIsCapturing(handle, &status);
     if (is_legacy_handle(handle) && result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
@@ -33,7 +35,8 @@ struct stream stream_describe_for_free(const struct device *default_device, ta_s
     struct stream stream;
     ta_error error = stream_describe(default_device, handle, &stream);
     if (error) {
-        /* A foreign context is never synchronised later, so its stream is waited for now. */
+        /* We only ever synchronise primary contexts, so a deferred free would never cover a stream
+         * of another context. Wait for such a stream now. */
         bool drained = error == TA_ERROR_UNSUPPORTED && stream.state == STREAM_RUNNING &&
                        !CU(StreamSynchronize, handle);
         stream = (struct stream){.state = drained ? STREAM_ABSENT : STREAM_UNKNOWN,
@@ -52,12 +55,14 @@ static bool ask_identity(CUstream handle, unsigned long long *id) {
 bool stream_identify(const struct device *default_device, ta_stream handle,
                      unsigned long long *id) {
     if (is_legacy_handle(handle)) {
-        *id = default_device->legacy_id; /* it cannot capture */
+        /* The legacy stream cannot be captured, so there is nothing to ask. */
+        *id = default_device->legacy_id;
         return true;
     }
     if (handle != CU_STREAM_PER_THREAD) {
         return ask_identity(handle, id);
     }
+    /* The per-thread handle names a stream of the current context, which has to be the device's. */
     CUcontext current = NULL;
     if (driver.CtxGetCurrent(&current) == CUDA_SUCCESS && current == default_device->context) {
         return ask_identity(handle, id);

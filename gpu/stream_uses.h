@@ -1,4 +1,8 @@
-/* The streams that may have work queued on a buffer. The caller does the locking. */
+/* The set of streams that may have work queued on a buffer.
+ *
+ * It lists a few streams by id. For any other use (too many streams, a capturing one, or an unknown
+ * one) it notes that only synchronising the devices will do. So it never allocates and cannot fail.
+ * The caller does the locking. */
 #ifndef GPU_STREAM_USES_H
 #define GPU_STREAM_USES_H
 
@@ -9,8 +13,8 @@ enum { MAX_STREAM_IDS = 4 };
 /* Zero is the empty set. */
 struct stream_uses {
     unsigned count;
-    bool needs_sync;    /* there are others too: only synchronising `devices` waits for them */
-    device_set devices; /* of all of them */
+    bool needs_sync;    /* some use is not in `ids`, so `devices` must be synchronised */
+    device_set devices; /* of every use, listed or not */
     unsigned long long ids[MAX_STREAM_IDS];
 };
 
@@ -56,7 +60,8 @@ static inline bool uses_are_none(const struct stream_uses *uses) {
     return uses->count == 0 && !uses->needs_sync;
 }
 
-/* Whether order on `stream`, which must be among them, is all the order that is needed. */
+/* Whether `stream`, which must have been added, is the only use. Work queued on it then follows
+ * every use of the buffer. */
 static inline bool uses_are_only(const struct stream_uses *uses, const struct stream *stream) {
     return stream->state == STREAM_RUNNING && uses->count == 1 && !uses->needs_sync;
 }

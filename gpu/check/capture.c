@@ -14,7 +14,8 @@ void check_capture(int devices) {
     CUstream stream = new_stream();
     void *result = required(ta_alloc(allocator, SIZE, 0));
     void *older = required(ta_alloc_async(allocator, SIZE, 0, stream));
-    /* Bait: the graph must not be given a cached buffer, which it would write at each launch. */
+    /* Leave a buffer of this size in the cache. The graph must not be given it, because it would
+     * overwrite it at each launch, when the buffer may be someone else's. */
     ta_free_async(allocator, required(ta_alloc_async(allocator, SIZE, 0, stream)), stream);
 
     CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -22,7 +23,8 @@ void check_capture(int devices) {
     fill(scratch, SIZE, CAPTURED, stream);
     copy(result, scratch, SIZE, stream);
     ta_free_async(allocator, scratch, stream);
-    ta_free_async(allocator, older, stream); /* not the graph's to free */
+    /* This was allocated before the capture, so its free must not become a node of the graph. */
+    ta_free_async(allocator, older, stream);
     ta_trim(allocator);
     CUgraph graph = NULL;
     CU(cuStreamEndCapture, stream, &graph);

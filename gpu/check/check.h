@@ -1,6 +1,8 @@
-/* tensalloc-check, the program behind `tensalloc check --gpu`. It proves the GPU allocators on
- * whatever driver it finds, through the public API alone. One process runs one check, so a check
- * ends the process when it fails and cleans up nothing. */
+/* tensalloc-check, the program behind `tensalloc check --gpu`. It tests the GPU allocators on
+ * whatever driver it finds, through the public API alone.
+ *
+ * Each check runs in a process of its own. So no function here returns an error: a failure, on any
+ * thread, prints its cause and ends the process. For the same reason nothing is cleaned up. */
 #ifndef TENSALLOC_CHECK_H
 #define TENSALLOC_CHECK_H
 
@@ -12,7 +14,7 @@
 #define MIB ((size_t)1 << 20)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-/* ---- Verdicts: one line on standard output, and an exit status ---- */
+/* ---- Outcomes: one line on standard output, and an exit status ---- */
 
 enum { EXIT_NOT_RUN = 77 };
 
@@ -24,7 +26,7 @@ __attribute__((noreturn)) void not_run(const char *reason);
 /* Returns `result`, or fails with the library's message if it is NULL. */
 __attribute__((returns_nonnull)) void *required(void *result);
 
-/* ---- driver.c: the checks' own way to the driver ---- */
+/* ---- driver.c: the driver calls that the checks make themselves ---- */
 
 #define DRIVER_CALLS(X)                                                                            \
     X(cuCtxSetCurrent)                                                                             \
@@ -80,7 +82,7 @@ void enter_context(int device);
 /* Enters the device's context, and loads the kernels there for this thread. */
 void use_device(int device);
 
-/* One that the default stream does not wait for. */
+/* A non-blocking stream, so that the default stream adds no ordering that could hide a bug. */
 CUstream new_stream(void);
 
 /* Orders what is queued on `waiter` from now on after what is queued on `leader` so far. */
@@ -89,8 +91,9 @@ void wait_for_stream(CUstream waiter, CUstream leader);
 void fill(void *buffer, size_t size, uint32_t value, CUstream stream);
 void copy(void *to, const void *from, size_t size, CUstream stream);
 
-/* The same after a fifth of a second on the device: long enough for an allocator that does not
- * wait to hand the memory out again. They fail if the work is over when they return. */
+/* These first spin on the device for a fifth of a second. That is long enough for a faulty
+ * allocator to hand the memory out again while the work is pending. They fail if the work has
+ * already finished when they return. */
 void slow_fill(void *buffer, size_t size, uint32_t value, CUstream stream);
 void slow_copy(void *to, const void *from, size_t size, CUstream stream);
 

@@ -24,7 +24,7 @@ static size_t exhaust(ta_allocator *allocator, size_t share, CUstream stream) {
         }
     }
     EXPECT(count >= 2, "the device is all but full already: %s", ta_error_message());
-    /* The frees are still queued when the next stream asks. */
+    /* Slow work keeps the frees below pending until the next stream asks for the memory. */
     slow_fill(held[0], MIB, PATTERN, stream);
     for (size_t i = 0; i < count; i++) {
         ta_free_async(allocator, held[i], stream);

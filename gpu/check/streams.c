@@ -8,12 +8,12 @@ typedef struct {
     ta_allocator *allocator;
     size_t size;
     CUstream owner, other;
-    void *freed;  /* allocated on `owner`, and filled for both streams */
-    void *result; /* gets a slow copy of the victim */
+    void *freed;  /* allocated and filled on `owner`, then freed while still in use */
+    void *result; /* gets a slow copy of `freed` */
 } fixture;
 
 static fixture set_up(ta_allocator *allocator, size_t size) {
-    ta_trim(allocator); /* so that the victim will be the only idle memory */
+    ta_trim(allocator); /* so that `freed` will be the only idle memory */
     fixture s = {
         .allocator = allocator, .size = size, .owner = new_stream(), .other = new_stream()};
     s.result = required(ta_alloc(allocator, size, 0));
@@ -24,6 +24,7 @@ static fixture set_up(ta_allocator *allocator, size_t size) {
     return s;
 }
 
+/* Allocates and overwrites several buffers on `stream`, then checks that no data was damaged. */
 static void reuse_and_verify(const fixture *s, CUstream stream, const char *what) {
     void *reusers[REUSERS];
     for (size_t i = 0; i < REUSERS; i++) {

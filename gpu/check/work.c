@@ -4,7 +4,8 @@
 
 #define DELAY_NANOSECONDS ((uint64_t)200000000)
 
-/* One block leaves the rest of the device to the work that is meant to overtake it. */
+/* A kernel is a single block, so that the rest of the device is free to run the work that should
+ * overtake it. */
 enum { BLOCK_THREADS = 256 };
 
 /* kernel(uint32_t *to, SOURCE, uint64_t words, uint64_t nanoseconds) waits, then has each thread
@@ -49,7 +50,8 @@ static const char kernels[] =
 
 static _Thread_local CUfunction fill_kernel, copy_kernel;
 
-/* Loading may wait for the device, so it cannot be left to the first launch. */
+/* Loading a module may wait for the device, which would hide the races that the checks look for. So
+ * it is done before any work is queued. */
 static void load_kernels(void) {
     CUmodule module = NULL;
     CU(cuModuleLoadData, &module, kernels);

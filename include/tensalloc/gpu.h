@@ -3,15 +3,19 @@
  * No CUDA header or library is needed to use this one. The first call here loads the driver; where
  * there is none, every call fails with TA_ERROR_NO_GPU and says why.
  *
- * Streams. A stream must be valid only during the call that it is passed to, and must belong to a
+ * Threads and failure. Any thread may call, with any CUDA context current or none, and its context
+ * is left as it was. A call that fails returns NULL or an error, and ta_error_message says why.
+ *
+ * Streams. A stream need be valid only during the call that it is passed to, and must belong to a
  * device's primary context, as all of the CUDA runtime's do. The default handles (NULL or 1 for
  * the legacy stream, 2 for the calling thread's) name streams of the allocator's device, whichever
  * is current. A buffer is reused only after the work queued, up to its free, on the stream that
  * allocated it, the one that frees it and those given to ta_record_stream.
  *
  * Graphs. Device memory allocated on a capturing stream belongs to the graph. ta_trim, and an
- * allocation that is short of memory, synchronise the device, unless a capture is under way that
- * has made a call here.
+ * allocation that is short of memory, synchronise the device, which would invalidate a capture.
+ * They skip that during a capture on a blocking stream, or on a stream that has been passed to one
+ * of these allocators while capturing. They cannot detect any other capture.
  *
  * Never call these allocators from a stream's host function. In a child forked after the first
  * call, during exit, and after a device reset or TA_ERROR_DEVICE_LOST, allocation fails and a free
@@ -35,8 +39,8 @@ TA_API ta_allocator *ta_cuda(int device);
  * streams of the calling thread's current device. */
 TA_API ta_allocator *ta_cuda_pinned(void);
 
-/* The same on the allowed NUMA nodes nearest to a device, with a cache of its own. Its name gives
- * the nodes. It fails as ta_numa_new does. */
+/* Like ta_cuda_pinned, but on the allowed NUMA nodes nearest to a device, and with a cache of its
+ * own. The allocator's name lists the nodes. It fails as ta_numa_new does. */
 TA_API ta_allocator *ta_cuda_pinned_near(int device);
 
 /* ---- The two layers of ta_cuda() ---- */
@@ -47,18 +51,19 @@ typedef struct ta_cuda_pool_options {
     size_t release_threshold;
     /* Lets every device that can reach this one use the pool's buffers. */
     bool peer_access;
-    /* False takes each buffer from cuMemAlloc, as legacy IPC and some MPI libraries need. Then a
-     * free synchronises the device, and a capturing stream cannot allocate. A device without pools
-     * always works this way. The allocator's name tells: it ends in "cuda pool" or "cuda malloc".
-     */
+    /* If false, each buffer comes from cuMemAlloc, as legacy IPC and some MPI libraries need. Then
+     * a free synchronises the device, and a capturing stream cannot allocate. A device without
+     * pools always works this way. The allocator's name ends in "cuda pool" or "cuda malloc" to say
+     * which is in use. */
     bool stream_ordered;
 } ta_cuda_pool_options;
 
 /* The defaults: ta_cuda_pool_options options = TA_CUDA_POOL_OPTIONS_INIT; */
 #define TA_CUDA_POOL_OPTIONS_INIT {sizeof(ta_cuda_pool_options), ~(size_t)0, true, true}
 
-/* A private pool of the kind behind cudaMallocAsync. NULL options are the defaults. Each pool
- * takes much address space and keeps its idle memory from the others, so share one a device. */
+/* A private pool of the kind behind cudaMallocAsync. NULL options are the defaults. Release it with
+ * ta_release. Each pool takes much address space, and other pools cannot use its idle memory, so
+ * share one pool for each device. */
 TA_API ta_allocator *ta_cuda_pool_new(int device, const ta_cuda_pool_options *options);
 
 /* The bound of ta_cuda()'s cache. */
@@ -66,7 +71,8 @@ TA_API ta_allocator *ta_cuda_pool_new(int device, const ta_cuda_pool_options *op
 
 /* Keeps up to `max_idle_bytes` of freed buffers, each for the stream that used it, so that reuse
  * makes no pool call and records no event. Buffers over an eighth of the bound pass through.
- * `upstream` is a pool from ta_cuda_pool_new, or wrappers over one. */
+ * `upstream` is a pool from ta_cuda_pool_new, or wrappers over one. The cache takes its own
+ * reference to it. Release the cache with ta_release. */
 TA_API ta_allocator *ta_cuda_cache_new(ta_allocator *upstream, size_t max_idle_bytes);
 
 /* ---- What a pool holds of its device ----
