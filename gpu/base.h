@@ -9,6 +9,8 @@
 #include "alloc/error.h"
 #include "alloc/wrappers/buffer_map.h"
 
+#include <assert.h>
+
 enum {
     GPU_CAPABILITIES = TA_CAN_TELL_REQUESTED_SIZE | TA_CAN_TELL_ALLOCATED_SIZE |
                        TA_CAN_TELL_OWNERSHIP | TA_CAN_TELL_STATS | TA_CAN_ORDER_STREAMS
@@ -21,10 +23,17 @@ struct gpu_base {
     struct buffer_map buffers;
 };
 
+/* For assertions. It cannot tell which thread holds the lock. */
+static inline bool base_is_locked(const struct gpu_base *base) {
+    return atomic_load_explicit(&base->lock->state, memory_order_relaxed) != LOCK_FREE;
+}
+
 /* The caller of base_add, base_find and base_remove holds `base->lock`. They record no error. */
 
 /* Returns false if the table cannot grow. */
 static inline bool base_add(struct gpu_base *base, const void *ptr, size_t size, void *block) {
+    assert(base_is_locked(base));
+    assert(size > 0 && block); /* 0 and NULL mean "not a live buffer" to the readers */
     if (UNLIKELY(!buffer_map_reserve(&base->buffers))) {
         return false;
     }
@@ -36,11 +45,13 @@ static inline bool base_add(struct gpu_base *base, const void *ptr, size_t size,
 
 /* This and base_remove return the buffer's block, or NULL if `ptr` is not a live buffer. */
 static inline void *base_find(struct gpu_base *base, const void *ptr) {
+    assert(base_is_locked(base));
     const struct buffer *buffer = buffer_map_find(&base->buffers, ptr);
     return buffer ? buffer->block : NULL;
 }
 
 static inline void *base_remove(struct gpu_base *base, const void *ptr) {
+    assert(base_is_locked(base));
     struct buffer *buffer = buffer_map_find(&base->buffers, ptr);
     if (UNLIKELY(!buffer)) {
         return NULL;

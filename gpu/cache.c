@@ -14,6 +14,7 @@
 #include "gpu/locks.h"
 #include "gpu/pool.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <tensalloc/gpu.h>
@@ -134,6 +135,7 @@ static void cache_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     struct free_list_item *item = base_remove(&cache->base, ptr);
     bool kept = item && stays_on_its_stream(item, caller);
     if (LIKELY(kept)) {
+        assert(item->size <= cache->max_idle_bytes / LARGEST_SHARE);
         free_list_put(&cache->idle, item);
     }
     bool overfull = cache->idle.bytes > cache->max_idle_bytes;
@@ -195,6 +197,7 @@ static void cache_trim(ta_allocator *self) {
 
 static void cache_destroy(ta_allocator *self) {
     cache_trim(self);
+    assert(as_cache(self)->idle.bytes == 0);
     allocator_release(self->upstream);
     buffer_map_destroy(&as_cache(self)->base.buffers);
     free(self);

@@ -3,6 +3,7 @@
 #include "alloc/error.h"
 #include "gpu/event.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -44,6 +45,7 @@ static struct monitor *add_monitor(const struct device *device) {
 }
 
 static ta_error join(const struct device *device, CUstream stream, cuuint64_t id) {
+    assert(device_is_entered(device));
     struct monitor *spare = NULL;
     for (struct monitor *monitor = monitors[device->ordinal]; monitor; monitor = monitor->next) {
         struct capture seen;
@@ -89,6 +91,7 @@ static bool may_be_capturing(CUstream stream) {
 }
 
 bool capture_is_under_way(const struct device *device) {
+    assert(device_is_entered(device));
     /* Asking about the legacy stream fails with CAPTURE_IMPLICIT while any blocking stream is
      * capturing, so this one call covers all of those. */
     bool found = may_be_capturing(CU_STREAM_LEGACY);

@@ -4,6 +4,8 @@
 #include "gpu/event.h"
 #include "gpu/locks.h"
 
+#include <assert.h>
+
 /* A device is over its limit with MAX_ENTRIES entries, which keeps the searches here short, or when
  * they hold more than 1/MAX_SHARE of its memory. */
 enum { MAX_ENTRIES = 1024, MAX_SHARE = 8 };
@@ -29,6 +31,8 @@ static uint64_t awaited_bits(const struct deferred_free *entry) {
 
 static struct deferred_free *unlink_entry(struct deferred_free **link) {
     struct deferred_free *entry = *link;
+    assert(held[entry->device->ordinal].entries > 0);
+    assert(held[entry->device->ordinal].bytes >= entry->size);
     *link = entry->next;
     held[entry->device->ordinal].entries--;
     held[entry->device->ordinal].bytes -= entry->size;
@@ -127,6 +131,7 @@ ta_error deferred_process_handle(const struct device *default_device, ta_stream 
 }
 
 void deferred_add(struct deferred_free *entry, const struct stream *freeing) {
+    assert(entry->release && !uses_are_none(&entry->uses));
     const struct device *device = entry->device;
     if (entry->uses.needs_sync) {
         /* The synchronisation will cover the listed streams too, so stop watching for them. */

@@ -3,6 +3,7 @@
 #include "alloc/compiler.h"
 #include "alloc/hooks.h"
 
+#include <assert.h>
 #include <pthread.h>
 
 static struct device devices[MAX_DEVICES];
@@ -13,7 +14,26 @@ static _Atomic(device_set) opened;
  * driver is halted there. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
-static ta_error enter_context(CUcontext context, struct device_guard *guard) {
+#ifdef NDEBUG
+static const struct device *exchange_entered(const struct device *device) {
+    (void)device;
+    return NULL;
+}
+#else
+static _Thread_local const struct device *entered;
+
+static const struct device *exchange_entered(const struct device *device) {
+    const struct device *outer = entered;
+    entered = device;
+    return outer;
+}
+
+bool device_is_entered(const struct device *device) { return device == entered; }
+#endif
+
+/* `device` is the context's, or NULL if that is not open yet. */
+static ta_error enter_context(CUcontext context, const struct device *device,
+                              struct device_guard *guard) {
     CUcontext current = NULL;
     TRY(CU(CtxGetCurrent, &current));
     *guard =
@@ -22,13 +42,16 @@ static ta_error enter_context(CUcontext context, struct device_guard *guard) {
         TRY(CU(CtxPushCurrent, context));
     }
     ta_error error = CU(ThreadExchangeStreamCaptureMode, &guard->mode);
-    if (error && guard->pushed) {
+    if (!error) {
+        guard->outer = exchange_entered(device);
+    } else if (guard->pushed) {
         (void)driver.CtxPopCurrent(&current);
     }
     return error;
 }
 
 ta_error device_enter(const struct device *device, struct device_guard *guard) {
+    assert(devices_opened() & device_bit(device));
     TRY(driver_check_running());
     /* A device reset gives the context a new id. It also destroys our streams and events, and using
      * them would be undefined, so the driver is halted for good. */
@@ -39,12 +62,13 @@ ta_error device_enter(const struct device *device, struct device_guard *guard) {
         return driver_stop(HALT_RESET);
     }
     TRY(driver_check(result, "cuCtxGetId"));
-    return enter_context(device->context, guard);
+    return enter_context(device->context, device, guard);
 }
 
 /* The results are ignored: nothing could be done about a failure, and it must not replace an error
  * that the caller has recorded. */
 void device_leave(struct device_guard *guard) {
+    exchange_entered(guard->outer);
     if (guard->mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
         (void)driver.ThreadExchangeStreamCaptureMode(&guard->mode);
     }
@@ -84,7 +108,7 @@ static ta_error set_up(struct device *device, int ordinal) {
     }
     TRY(CU(CtxGetId, device->context, &device->context_id));
     struct device_guard guard;
-    TRY(enter_context(device->context, &guard));
+    TRY(enter_context(device->context, NULL, &guard));
     ta_error error = set_up_streams(device);
     device_leave(&guard);
     return error;
@@ -92,7 +116,10 @@ static ta_error set_up(struct device *device, int ordinal) {
 
 device_set devices_opened(void) { return atomic_load_explicit(&opened, memory_order_acquire); }
 
-const struct device *device_first_of(device_set set) { return &devices[lowest_bit(set)]; }
+const struct device *device_first_of(device_set set) {
+    assert(set != 0 && (set & ~devices_opened()) == 0);
+    return &devices[lowest_bit(set)];
+}
 
 /* The hook through which NUMA placement learns where a GPU is. It does not open the device, because
  * a context costs device memory. */
@@ -126,7 +153,7 @@ ta_error device_open(int ordinal, const struct device **device) {
 static ta_error ordinal_of(CUcontext context, int *ordinal) {
     struct device_guard guard;
     CUdevice wanted = 0;
-    TRY(enter_context(context, &guard));
+    TRY(enter_context(context, NULL, &guard));
     ta_error error = CU(CtxGetDevice, &wanted);
     device_leave(&guard);
     TRY(error);

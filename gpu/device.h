@@ -62,6 +62,7 @@ ta_error device_of_context(CUcontext context, const struct device **device);
 struct device_guard {
     bool pushed;
     CUstreamCaptureMode mode;
+    const struct device *outer; /* for device_is_entered */
 };
 
 /* Prepares this thread for driver calls on the device. It makes the device's context current, and
@@ -72,5 +73,10 @@ struct device_guard {
  * After any failure, do not call device_leave. */
 ta_error device_enter(const struct device *device, struct device_guard *guard);
 void device_leave(struct device_guard *guard);
+
+#ifndef NDEBUG
+/* For assertions: whether this thread's innermost device_enter was for `device`. */
+bool device_is_entered(const struct device *device);
+#endif
 
 #endif

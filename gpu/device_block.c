@@ -3,6 +3,7 @@
 #include "alloc/os/os.h"
 #include "gpu/capture.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static CUdeviceptr address_of(const struct device_block *block) {
@@ -25,6 +26,7 @@ static bool is_sole_capturing_stream(const struct device_block *block,
 /* ---- Freeing ---- */
 
 static ta_error free_on(const struct device_block *block, CUstream stream) {
+    assert(block->source != FROM_MALLOC);
     CUresult result = driver.MemFreeAsync(address_of(block), stream);
     /* A graph allocates its memory only when it is launched. Until then the driver refuses the
      * free, and there is nothing to free. */
@@ -36,6 +38,7 @@ static ta_error free_on(const struct device_block *block, CUstream stream) {
  * releasing it early. */
 static void release_deferred(struct deferred_free *entry) {
     struct device_block *block = (struct device_block *)entry;
+    assert(block->source != FROM_MALLOC || entry->uses.needs_sync || driver_has_halted());
     struct device_guard guard;
     if (!device_enter(entry->device, &guard)) {
         (void)(block->source == FROM_MALLOC ? CU(MemFree, address_of(block))
@@ -69,6 +72,7 @@ static bool can_free_at_once(const struct device_block *block, const struct stre
 }
 
 void device_block_free(struct device_block *block, const struct stream *stream) {
+    assert(device_is_entered(block->entry.device));
     const struct device *device = block->entry.device;
     struct stream_uses *uses = &block->entry.uses;
     bool from_malloc = block->source == FROM_MALLOC;
@@ -97,6 +101,7 @@ void device_block_free(struct device_block *block, const struct stream *stream) 
 }
 
 void device_pool_trim(const struct device *device, CUmemoryPool pool) {
+    assert(device_is_entered(device));
     /* The pool keeps memory until the host has seen its free complete. Synchronising releases the
      * deferred frees, which queues more frees on the deferred stream, so wait for those too. */
     if (deferred_synchronise(device_bit(device))) {
@@ -133,6 +138,7 @@ static ta_error take_with_retries(const struct device *device, CUmemoryPool pool
 
 static ta_error take_for_graph(struct device_block *block, CUmemoryPool pool,
                                const struct stream *stream, CUdeviceptr *address) {
+    assert(stream->state == STREAM_CAPTURING);
     if (!pool) {
         return ta_set_error(TA_ERROR_UNSUPPORTED,
                             "a capturing stream cannot allocate without a stream-ordered pool");
@@ -168,6 +174,7 @@ static ta_error take_for(struct device_block *block, CUmemoryPool pool, const st
 
 ta_error device_block_new(const struct device *device, CUmemoryPool pool, size_t size,
                           const struct stream *stream, struct device_block **block) {
+    assert(device_is_entered(device));
     *block = malloc(sizeof **block);
     if (!*block) {
         return ta_set_error(TA_ERROR_OUT_OF_MEMORY, "no host memory for the buffer's record");

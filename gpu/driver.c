@@ -2,6 +2,7 @@
 
 #include "alloc/error.h"
 
+#include <assert.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -121,6 +122,7 @@ ta_error driver_check_running(void) {
 }
 
 ta_error driver_stop(enum halt reason) {
+    assert(reason != HALT_NONE);
     halt(reason);
     return driver_check_running();
 }

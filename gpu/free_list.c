@@ -13,12 +13,14 @@ static void ring_add_newest(struct ring *head, struct ring *member) {
 }
 
 static void ring_remove(struct ring *member) {
+    assert(member->older->newer == member && member->newer->older == member);
     member->older->newer = member->newer;
     member->newer->older = member->older;
 }
 
 /* One key's sizes get consecutive buckets, so they never collide with each other. */
 static struct ring *bucket_of(struct free_list *list, size_t size, unsigned long long key) {
+    assert(size == free_list_size_for(size));
     unsigned shift = highest_bit(size) - FREE_LIST_STEP_BITS;
     size_t size_index = ((size_t)shift << FREE_LIST_STEP_BITS) + (size >> shift);
     size_t first = hash_address(key) >> (64 - FREE_LIST_BUCKET_BITS);
@@ -40,6 +42,7 @@ void free_list_put(struct free_list *list, struct free_list_item *item) {
 }
 
 static struct free_list_item *take(struct free_list *list, struct free_list_item *item) {
+    assert(list->bytes >= item->size);
     ring_remove(&item->in_bucket);
     ring_remove(&item->in_all);
     list->bytes -= item->size;
@@ -48,6 +51,7 @@ static struct free_list_item *take(struct free_list *list, struct free_list_item
 
 struct free_list_item *free_list_take_newest(struct free_list *list, size_t size,
                                              unsigned long long key, size_t alignment) {
+    assert(alignment > 0 && (alignment & (alignment - 1)) == 0);
     struct ring *head = bucket_of(list, size, key);
     for (struct ring *member = head->older; member != head; member = member->older) {
         struct free_list_item *item = ITEM_OF(member, in_bucket);
@@ -71,5 +75,6 @@ struct free_list_item *free_list_take_oldest(struct free_list *list, size_t size
 }
 
 struct free_list_item *free_list_take_excess(struct free_list *list, size_t bound) {
+    assert((list->bytes == 0) == (list->all.newer == &list->all));
     return list->bytes > bound ? take(list, ITEM_OF(list->all.newer, in_all)) : NULL;
 }

@@ -8,12 +8,15 @@
 
 #include "alloc/compiler.h"
 
+#include <assert.h>
+
 /* There are sixteen size classes between one power of two and the next, so rounding adds less than
  * a sixteenth. Every class is also a multiple of the granule. */
 enum { FREE_LIST_STEP_BITS = 4, FREE_LIST_GRANULE = 512, FREE_LIST_BUCKET_BITS = 10 };
 
 /* Rounds a request, which is not 0, up to its size class. */
 static inline size_t free_list_size_for(size_t size) {
+    assert(size > 0);
     return round_up(
         size, max_size((size_t)1 << highest_bit(size) >> FREE_LIST_STEP_BITS, FREE_LIST_GRANULE));
 }

@@ -9,6 +9,8 @@
 #include "alloc/os/lock.h"
 #include "gpu/driver.h"
 
+#include <assert.h>
+
 /* The array starts with a lock for each device's pools, then one for each device's caches. */
 enum { LOCK_OF_PINNED = 2 * MAX_DEVICES, LOCK_OF_DEFERRED, LOCK_COUNT };
 
@@ -16,8 +18,13 @@ extern struct padded_lock {
     _Alignas(CACHE_LINE) struct lock lock;
 } gpu_locks[LOCK_COUNT];
 
-static inline struct lock *lock_of_pools(int device) { return &gpu_locks[device].lock; }
+static inline struct lock *lock_of_pools(int device) {
+    assert(device >= 0 && device < MAX_DEVICES);
+    return &gpu_locks[device].lock;
+}
+
 static inline struct lock *lock_of_caches(int device) {
+    assert(device >= 0 && device < MAX_DEVICES);
     return &gpu_locks[MAX_DEVICES + device].lock;
 }
 

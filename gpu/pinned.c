@@ -16,6 +16,7 @@
 #include "gpu/free_list.h"
 #include "gpu/locks.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,6 +70,7 @@ static void put_idle(struct pinned_block *block) {
  * failure the block is still the caller's. */
 static ta_error put_idle_after(struct pinned_block *block, const struct device *device,
                                CUstream stream) {
+    assert(!block->busy_until);
     CUevent event = NULL;
     TRY(event_record_new(device, stream, &event));
     block->entry.device = device;
@@ -125,6 +127,7 @@ static struct pinned_block *reuse(struct pinned *pinned, size_t size) {
 }
 
 static bool unpin(struct pinned_block *block) {
+    assert(!block->busy_until);
     struct pinned *pinned = block->owner;
     void *start = block->item.start;
     struct device_guard guard;
@@ -223,6 +226,7 @@ static struct pinned_block *grow(struct pinned *pinned, const struct stream *str
 }
 
 static void *add_buffer(struct pinned_block *block, size_t size, size_t alignment) {
+    assert(!block->busy_until);
     struct pinned *pinned = block->owner;
     char *start = block->item.start;
     size_t lead = -(uintptr_t)start & (alignment - 1);
@@ -242,6 +246,7 @@ static void *add_buffer(struct pinned_block *block, size_t size, size_t alignmen
 }
 
 static void *pinned_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream handle) {
+    assert(alignment >= HOST_ALIGNMENT);
     struct pinned *pinned = as_pinned(self);
     size_t padded = size + (alignment - HOST_ALIGNMENT);
     if (padded > pinned->physical_bytes) {
@@ -309,6 +314,7 @@ static void pinned_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     struct pinned *pinned = as_pinned(self);
     lock_acquire(pinned->base.lock);
     struct pinned_block *block = base_remove(&pinned->base, ptr);
+    assert(!block || pinned->live_bytes >= block->item.size);
     pinned->live_bytes -= block ? block->item.size : 0;
     lock_release(pinned->base.lock);
     if (!block) {
@@ -358,6 +364,7 @@ static void pinned_stats(ta_allocator *self, ta_stats *stats) {
     lock_acquire(pinned->base.lock);
     stats->live_bytes = pinned->live_bytes;
     stats->reserved_bytes = pinned->reserved_bytes;
+    assert(stats->reserved_bytes >= stats->live_bytes + pinned->idle.bytes);
     lock_release(pinned->base.lock);
     stats->idle_bytes = stats->reserved_bytes - stats->live_bytes;
 }

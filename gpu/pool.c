@@ -6,6 +6,7 @@
 #include "gpu/device_block.h"
 #include "gpu/locks.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <tensalloc/gpu.h>
@@ -62,6 +63,7 @@ static void *add_buffer(struct device_pool *pool, struct device_block *block, si
 
 static void *allocate_on(struct device_pool *pool, size_t size, size_t alignment,
                          ta_stream handle) {
+    assert(alignment >= DEVICE_ALIGNMENT);
     /* The driver promises no alignment, but is known to give DEVICE_ALIGNMENT. The padding relies
      * on that, and add_buffer checks that the buffer fits. */
     size_t padded = size + (alignment - DEVICE_ALIGNMENT);
@@ -104,6 +106,7 @@ static struct device_block *remove_buffer(struct device_pool *pool, const void *
     struct buffer *buffer = buffer_map_find(&pool->base.buffers, ptr);
     if (buffer) {
         block = buffer->block;
+        assert(pool->live_bytes >= buffer->requested && pool->taken_bytes >= block->entry.size);
         pool->live_bytes -= buffer->requested;
         pool->taken_bytes -= block->entry.size;
         buffer_map_remove(&pool->base.buffers, buffer);
@@ -147,6 +150,7 @@ static ta_error pool_record_stream(ta_allocator *self, void *ptr, ta_stream hand
 /* `call` gets or sets an attribute of the driver's pool, all of which here are 64 bits wide. */
 static ta_error access_attribute(struct device_pool *pool, PFN_cuMemPoolGetAttribute_v11020 call,
                                  CUmemPool_attribute attribute, cuuint64_t *value) {
+    assert(pool->handle);
     struct device_guard guard;
     TRY(device_enter(pool->device, &guard));
     ta_error error = driver_check(call(pool->handle, attribute, value), "a pool attribute call");

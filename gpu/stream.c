@@ -2,10 +2,13 @@
 
 #include "gpu/capture.h"
 
+#include <assert.h>
+
 static bool is_legacy_handle(ta_stream handle) { return !handle || handle == CU_STREAM_LEGACY; }
 
 ta_error stream_describe(const struct device *default_device, ta_stream handle,
                          struct stream *stream) {
+    assert(device_is_entered(default_device));
     *stream = (struct stream){.state = STREAM_ABSENT, .handle = handle, .device = default_device};
     if (handle == TA_STREAM_NONE) {
         return TA_OK;
@@ -54,6 +57,7 @@ static bool ask_identity(CUstream handle, unsigned long long *id) {
 
 bool stream_identify(const struct device *default_device, ta_stream handle,
                      unsigned long long *id) {
+    assert(handle != TA_STREAM_NONE);
     if (is_legacy_handle(handle)) {
         /* The legacy stream cannot be captured, so there is nothing to ask. */
         *id = default_device->legacy_id;

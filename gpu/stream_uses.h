@@ -8,6 +8,8 @@
 
 #include "gpu/stream.h"
 
+#include <assert.h>
+
 enum { MAX_STREAM_IDS = 4 };
 
 /* Zero is the empty set. */
@@ -19,6 +21,7 @@ struct stream_uses {
 };
 
 static inline bool uses_include(const struct stream_uses *uses, unsigned long long id) {
+    assert(uses->count <= MAX_STREAM_IDS);
     for (unsigned i = 0; i < uses->count; i++) {
         if (uses->ids[i] == id) {
             return true;
@@ -28,6 +31,7 @@ static inline bool uses_include(const struct stream_uses *uses, unsigned long lo
 }
 
 static inline void uses_require_sync(struct stream_uses *uses, device_set devices) {
+    assert(devices != 0);
     uses->needs_sync = true;
     uses->devices |= devices;
 }
@@ -63,6 +67,7 @@ static inline bool uses_are_none(const struct stream_uses *uses) {
 /* Whether `stream`, which must have been added, is the only use. Work queued on it then follows
  * every use of the buffer. */
 static inline bool uses_are_only(const struct stream_uses *uses, const struct stream *stream) {
+    assert(stream->state != STREAM_RUNNING || uses->needs_sync || uses_include(uses, stream->id));
     return stream->state == STREAM_RUNNING && uses->count == 1 && !uses->needs_sync;
 }
 
