@@ -54,10 +54,14 @@ static int measure_and_report(results *all, const options *given) {
     return exit_status(all);
 }
 
+static void run_workload(const heap *under_test, job *request) {
+    workload_numbered(request->workload)->run(under_test, request, request->answer.values);
+}
+
 int main(int argc, char **argv) {
     const char *job_file = getenv(JOB_VARIABLE);
     if (job_file) {
-        worker_run((int)strtol(job_file, NULL, 10));
+        worker_run((int)strtol(job_file, NULL, 10), run_workload);
     }
     options given = options_parse(argc, argv);
     results all = {.subjects = subjects_choose(&given)};

@@ -1,13 +1,12 @@
 #include "worker/worker.h"
 
-#include "control/catalog.h"
 #include "procfs.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-void worker_run(int file) {
+void worker_run(int file, workload_runner *run_workload) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(WORKER_TIME_LIMIT_SECONDS);
     /* If an allocator exhausts the machine, let the kernel end this process and no other. */
@@ -16,7 +15,7 @@ void worker_run(int file) {
     job *request = job_attach(file);
     heap subject = heap_open(request);
     if (request->workload != JOB_IDENTIFY_ONLY) {
-        workload_numbered(request->workload)->run(&subject, request, request->answer.values);
+        run_workload(&subject, request);
     }
     heap_prove(&subject, &request->answer.identity);
     request->answer.status = STATUS_OK;
