@@ -17,7 +17,8 @@ struct monitor {
 static struct monitor *monitors[MAX_DEVICES];
 
 /* Guards the lists of monitors. It is held across driver calls, so it cannot be one of the locks
- * that fork takes. A forked child never reaches it, because the driver is halted there. */
+ * that fork takes. A child forked while it is held never waits for it, because the driver is halted
+ * there. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 struct capture {

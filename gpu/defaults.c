@@ -11,7 +11,8 @@
 static _Atomic(ta_allocator *) defaults[MAX_DEVICES];
 
 /* Lets one thread at a time make a default. It is held across driver calls, so it cannot be one of
- * the locks that fork takes. A forked child never reaches it, because device_open fails there. */
+ * the locks that fork takes. A child forked while it is held never waits for it, because
+ * device_open fails there. */
 static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
 
 static ta_error read_switch(const char *variable, bool *value) {

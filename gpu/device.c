@@ -10,8 +10,8 @@ static struct device devices[MAX_DEVICES];
 static _Atomic(device_set) opened;
 
 /* Lets one thread at a time open a device. It is held across driver calls that can take seconds, so
- * it cannot be one of the locks that fork takes. A forked child never reaches it, because the
- * driver is halted there. */
+ * it cannot be one of the locks that fork takes. A child forked while it is held never waits for
+ * it, because the driver is halted there. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 #ifdef NDEBUG
