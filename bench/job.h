@@ -1,5 +1,6 @@
-/* One measurement, as the controller and its worker share it: a memory file that holds the
- * request, the answer and the trace. Both run the same executable, so the layout is private. */
+/* One measurement, as the controller and its worker share it: a memory file that holds the request,
+ * the answer and the trace. The controller owns the file, and reads the answer only after the
+ * worker has exited. Both run the same executable, so the layout is private. */
 #ifndef BENCH_JOB_H
 #define BENCH_JOB_H
 
@@ -32,7 +33,7 @@ typedef enum {
     HEAP_CUDA_POOL,   /* the driver's pool */
 } heap_kind;
 
-/* Who served the calls. */
+/* The allocator that served the calls, and the evidence that it did. */
 typedef struct {
     char library[PATH_MAX];
     char version[64];
@@ -59,7 +60,8 @@ typedef struct {
 
 enum { JOB_IDENTIFY_ONLY = -1 };
 
-/* In a worker: maps the job, all resident. */
+/* In a worker: maps the job for the rest of the process. Every page is made resident now, so that
+ * reading the trace adds no faults to a measurement. Dies on failure. */
 job *job_attach(int file);
 
 /* In a worker, on any thread: records why there is no result, and ends the process. */

@@ -1,6 +1,11 @@
-/* tensalloc-bench. One executable plays two parts. The controller chooses cases (catalog.h) and
- * subjects (subject.h), and for each measurement (schedule.h) starts a worker (launch.h). The
- * worker (worker.h) runs one workload (workload.h) against one allocator (heap.h). */
+/* tensalloc-bench. The same executable runs as the controller and as its workers.
+ *
+ * The controller chooses the cases (control/catalog.h) and the allocators to compare, called
+ * subjects (control/subject.h). For each measurement it starts a worker process (control/launch.h),
+ * which runs one workload (workloads/workload.h) against one allocator (worker/heap.h).
+ *
+ * The controller has one thread, and on an error it prints a line and exits (die in support.h). A
+ * worker that cannot finish records why and exits (job_fail in job.h). */
 #include "control/launch.h"
 #include "control/schedule.h"
 #include "reports/report_json.h"

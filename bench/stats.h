@@ -18,7 +18,8 @@ static inline uint64_t random_next(uint64_t *state) {
     return bits ^ bits >> 31;
 }
 
-/* A multiple of 4 from `low` to `high`, with every power of two between them equally likely. */
+/* A multiple of 4 from `low` to `high`. It is log-uniform: each doubling of size is equally
+ * likely. */
 size_t random_size(uint64_t *state, size_t low, size_t high);
 
 #endif

@@ -1,5 +1,5 @@
-/* What the controlling process needs everywhere: exits, memory and text. Workers use none of it,
- * since it allocates from malloc. */
+/* What the controller needs everywhere: exits, memory and text. These functions may call malloc,
+ * which in a worker may be the allocator under test, so a running job uses only the macros. */
 #ifndef BENCH_SUPPORT_H
 #define BENCH_SUPPORT_H
 

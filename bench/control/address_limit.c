@@ -8,7 +8,7 @@
 /* For the program, its libraries and its stack, which are no part of the figure. */
 #define ALLOWANCE (64 * MIB)
 
-/* Limits are in percent over the live bytes. */
+/* A margin is the percentage by which a limit exceeds the live bytes. */
 enum { FIRST_MARGIN = 4, LAST_MARGIN = 1024 };
 
 static answer try_margin(const subject *who, const bench_case *what, size_t margin) {

@@ -5,8 +5,8 @@
 #include "control/catalog.h"
 #include "control/subject.h"
 
-/* The first value is that limit over the case's parameter, which is its peak of live bytes. If
- * the case fails under every limit, the answer is the last failure. */
+/* The answer's first value is that limit divided by the case's parameter, which is its peak of live
+ * bytes. If the case fails under every limit, the answer is the last failure. */
 answer least_address_limit(const subject *who, const bench_case *what);
 
 #endif

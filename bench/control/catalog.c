@@ -94,7 +94,7 @@ static const struct {
     {"scope", &profiler_scope, 0, ROLE_HOST, 0, "begin and end a profiler scope"},
 };
 
-/* These are numbered after the microbenchmarks. */
+/* The workloads that take a trace. Their numbers follow those of the microbenchmarks. */
 static const workload *const replays[] = {&replay_touched, &replay_calls, &device_timed,
                                           &device_counted, &ageing_heap,  &limited_heap};
 
@@ -222,7 +222,8 @@ static bool has_csv_suffix(const char *name) {
 static void add_file(case_list *cases, const options *given, const char *path, const char *label) {
     trace events = buffer_list_read(path, given->gpu);
     size_t available = available_memory();
-    /* A file that the user named is refused. In the standard set it is skipped, as any case is. */
+    /* A file that the user named is refused if it cannot fit. One in the standard set is only
+     * skipped later, like any other case that needs too much memory. */
     if (given->replay && !given->gpu && events.peak_live_bytes > available) {
         die("%s: its peak of %s cannot fit in the %s of memory available", path,
             ta_format_size(events.peak_live_bytes).text, ta_format_size(available).text);
@@ -236,7 +237,7 @@ static void add_file(case_list *cases, const options *given, const char *path, c
     free(name);
 }
 
-/* A file goes by its own name, or by its path if another has that name too. */
+/* A case is named after its file, or after the whole path if two files have the same name. */
 static void add_named_files(case_list *cases, const options *given) {
     for (size_t i = 0; i < given->file_count; i++) {
         const char *path = given->files[i];
@@ -295,7 +296,8 @@ static void add_device_pairs(case_list *cases, const options *given, const char 
     add_replays(cases, given, name, trace_from_lifetimes(buffers, BUFFERS), false);
 }
 
-/* The U-Net's buffers pack worst. An installed copy of the traces does not have it. */
+/* These use the U-Net's trace, whose buffers fragment a heap most. An installed copy of the traces
+ * lacks it, and then the random shapes stand in. */
 static void add_standard_long_jobs(case_list *cases, const options *given) {
     char *path = given->traces ? formatted("%s/more/unet_train.csv", given->traces) : NULL;
     bool has_unet = path && access(path, F_OK) == 0;

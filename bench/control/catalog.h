@@ -13,7 +13,7 @@ typedef struct {
     size_t steps;        /* for ageing: exactly this many, unless 0 */
     trace trace;         /* empty unless the workload takes one */
     bool recorded;       /* the trace is from a file, and counts in the summary */
-    unsigned roles;      /* of subject.h */
+    unsigned roles;      /* the subjects that it runs on, as a set of `role` bits */
     size_t needed_bytes; /* the case is skipped with less memory available */
 } bench_case;
 
@@ -22,8 +22,9 @@ typedef struct {
     size_t count;
 } case_list;
 
-/* The files to replay or else the standard set, narrowed by --filter. Dies on a bad file, on one
- * whose peak cannot fit in memory, and if no case is left. */
+/* The cases for the files to replay, or else the standard set, narrowed by --filter. Pass the list
+ * to cases_free. Dies on a bad file, on one whose peak cannot fit in memory, and if no case is
+ * left. */
 case_list cases_choose(const options *given);
 
 void cases_free(case_list *cases);

@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Variables that would replace or tune an allocator behind the report's back. */
+/* Whether the variable would replace or tune an allocator without the report showing it. */
 static bool pollutes(const char *variable) {
     static const char *const prefixes[] = {"LD_PRELOAD=",     "GLIBC_TUNABLES=", "MALLOC_",
                                            "JE_MALLOC_CONF=", "TCMALLOC_",       "MIMALLOC_"};
@@ -134,8 +134,8 @@ answer launch(const subject *who, const bench_case *what, size_t address_limit) 
         memcpy(request->events, what->trace.events, events_size);
     }
 
-    signal(SIGCHLD,
-           SIG_DFL); /* if it was inherited as ignored, there would be nothing to wait for */
+    /* If SIGCHLD was inherited as ignored, waitpid could not get the worker's status. */
+    signal(SIGCHLD, SIG_DFL);
     pid_t worker = fork();
     if (worker == 0) {
         restrict_memory(what, address_limit);

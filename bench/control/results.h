@@ -46,8 +46,8 @@ typedef struct {
     const char *worst_case;
 } summary;
 
-/* False unless the subject has a ratio on every recorded trace: a mean over the traces that it
- * survived would flatter it. */
+/* Returns false unless the subject has a ratio on every recorded trace, because a mean that left
+ * out the traces where it failed would look too good. */
 bool summarise(const results *all, size_t subject_index, const char *key, summary *found);
 
 #endif

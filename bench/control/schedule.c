@@ -10,8 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Unless the user sets the rounds, a cell that has taken this long gets no more. What is slow
- * here is bound by page faults or by a sleep, and is far from the figures that need precision. */
+/* Unless the user sets the rounds, a cell that has taken this long gets no more of them. Such a
+ * cell spends its time in page faults or asleep, so its figures need less precision. */
 #define CELL_BUDGET (3 * SECOND / 2)
 
 #define CLEAR_LINE "\r\033[K"
@@ -37,8 +37,9 @@ static void open_cell(cell *item, const bench_case *what, const subject *who, si
     }
 }
 
-/* A hypervisor takes back its guest's free pages, and the next touch of one costs several times
- * the usual. Who pays would depend on who ran before, so this process pays for all. */
+/* A hypervisor may take back its guest's free pages, and the next touch of one then costs several
+ * times the usual. Which allocator paid that would depend on what ran before, so the controller
+ * touches the pages first. */
 static void prime_free_pages(const bench_case *what, size_t available) {
     size_t wanted = what->trace.event_count ? 2 * what->trace.peak_live_bytes : GIB;
     size_t size = wanted < available / 2 ? wanted : available / 2;

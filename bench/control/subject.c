@@ -44,7 +44,7 @@ static char *locate(const char *soname) {
     return formatted("%s", soname);
 }
 
-/* `count` if there is none. */
+/* The index of the subject with this name, or `subjects->count` if there is none. */
 static size_t index_of(const subject_list *subjects, const char *name, size_t length) {
     size_t i = 0;
     while (i < subjects->count && (strlen(subjects->items[i].name) != length ||

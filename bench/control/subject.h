@@ -5,14 +5,14 @@
 #include "control/options.h"
 #include "job.h"
 
-/* A case names the roles that it has something to say about. */
+/* Each subject has one role, and each case lists the roles that it runs on. */
 typedef enum {
-    ROLE_HOST = 1 << 0,
-    ROLE_TRACKED = 1 << 1,
-    ROLE_BASE = 1 << 2,
-    ROLE_DENSE = 1 << 3,
-    ROLE_PEER = 1 << 4,
-    ROLE_ADAPTER = 1 << 5,
+    ROLE_HOST = 1 << 0,    /* the bare pool, or ta_cuda(0) */
+    ROLE_TRACKED = 1 << 1, /* a tracker over the pool */
+    ROLE_BASE = 1 << 2,    /* ta_jemalloc(), without the pool */
+    ROLE_DENSE = 1 << 3,   /* the pool with dense huge pages */
+    ROLE_PEER = 1 << 4,    /* another project's allocator */
+    ROLE_ADAPTER = 1 << 5, /* the profiled wrapper that frameworks go through */
 } role;
 
 typedef struct {
@@ -29,7 +29,8 @@ typedef struct {
     size_t count;
 } subject_list;
 
-/* The built-in subjects and the user's, narrowed by --allocators, and not yet probed. */
+/* The built-in subjects and the user's, narrowed by --allocators, and not yet probed. Pass the list
+ * to subjects_free. Dies on a bad --peer or an unknown name. */
 subject_list subjects_choose(const options *given);
 
 void subjects_free(subject_list *subjects);

@@ -4,11 +4,12 @@
 
 #include <stdbool.h>
 
-/* Only a regular file can be one, since looking must not consume a pipe. */
+/* Whether the file starts like a trace. It is false for a pipe, because looking would consume the
+ * input. */
 bool is_profile_trace(const char *path);
 
-/* Its buffer list, for free(). Warns of a trace that lacks events, and dies of one that cannot be
- * read or has no buffers. */
+/* Returns the trace's buffer list as CSV text, to pass to free(). It warns if the trace lacks
+ * events, and dies if it cannot be read or has no buffers. */
 char *profile_trace_as_csv(const char *path, bool for_gpu);
 
 #endif

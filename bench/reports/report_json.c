@@ -123,14 +123,16 @@ __attribute__((noreturn)) static void cannot_write(const char *path, int error) 
     die("cannot write %s: %s", path, strerror(error));
 }
 
-/* A trace's writer holds an exclusive lock. This one keeps a trace out until the file is closed. */
+/* A trace's writer holds an exclusive lock on its file. Our shared lock fails if there is one, and
+ * stops one from starting until the report is closed. */
 static void lock_against_traces(int file, const char *path) {
     if (flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         die("cannot write %s: a trace is being written to it", path);
     }
 }
 
-/* To open a pipe for writing and close it again would end its reader's input, so this reads. */
+/* Dies if a trace is being written to the path. It opens the file for reading, because opening a
+ * pipe for writing and closing it again would end its reader's input. */
 static void refuse_live_trace(const char *path) {
     struct stat about;
     bool can_be_trace =
@@ -142,7 +144,8 @@ static void refuse_live_trace(const char *path) {
     }
 }
 
-/* The file is emptied only once it is known to be no trace, whose writer would die of that. */
+/* The file is truncated only once it is known not to be a live trace, because that would crash the
+ * trace's writer. */
 static FILE *open_report(const char *path) {
     refuse_live_trace(path); /* NFS gives the lock below only to a descriptor that can read */
     int file = open(path, O_WRONLY | O_CREAT, 0666);

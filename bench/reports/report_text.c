@@ -87,7 +87,8 @@ void print_case_names(const case_list *cases) {
     table_flush(&grid);
 }
 
-/* A ratio of counts near zero would be noise, so counts and shares stand alone. */
+/* Counts and shares are shown without a ratio, because they are often near zero and it would be
+ * noise. */
 static void add_figure(table *grid, figure value, unit kind, size_t rounds) {
     bool compared = kind != UNIT_COUNT && kind != UNIT_SHARE;
     bool has_spread = compared && rounds > 1 && value.median > 0;
@@ -167,7 +168,7 @@ static void print_summary_of(const results *all, const metric *measure) {
     table_flush(&grid);
 }
 
-/* The figure that stands for a case's speed. metric_count if it has none. */
+/* The index of the metric that stands for a case's speed, or metric_count if it has none. */
 static size_t main_time(const workload *work) {
     size_t m = 0;
     while (m < metric_count(work) && (work->metrics[m].unit != UNIT_NANOSECONDS ||

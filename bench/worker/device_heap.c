@@ -75,7 +75,8 @@ static void *pool_allocate(size_t size) {
 
 static void pool_free(void *buffer) { CU(cuMemFreeAsync, (CUdeviceptr)buffer, stream); }
 
-/* The pool at its best: as shipped, it gives its memory back at each synchronisation. */
+/* By default the driver's pool gives its memory back at each synchronisation. It is set to keep it,
+ * so that we compare with the pool at its fastest. */
 static void pool_open(void) {
     int supported = 0;
     CU(cuDeviceGetAttribute, &supported, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device);

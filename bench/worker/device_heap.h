@@ -1,4 +1,5 @@
-/* The GPU allocator under test, inside a worker: on device 0, and on one stream. */
+/* The GPU allocator under test, inside a worker: on device 0, and on one stream. A worker opens
+ * one, which lasts as long as the process, and uses it from one thread. */
 #ifndef BENCH_DEVICE_HEAP_H
 #define BENCH_DEVICE_HEAP_H
 

@@ -1,4 +1,5 @@
-/* The allocator under test, inside a worker. */
+/* The allocator under test, inside a worker. A heap lasts as long as the process, and any thread
+ * may use it. No call returns an error: a failure ends the job through job_fail. */
 #ifndef BENCH_HEAP_H
 #define BENCH_HEAP_H
 
@@ -10,7 +11,8 @@
 enum { HEAP_ALIGNMENT = 64 };
 
 /* Every allocator is reached by one indirect call straight to its own entry point, behind a branch
- * that always goes the same way. An adapter function would tax some signatures and not others. */
+ * that always goes the same way. Wrapping them in one common signature would add a call for some
+ * allocators and not for others. */
 typedef struct {
     enum { CALL_TENSALLOC, CALL_POSIX, CALL_MIMALLOC } convention;
     ta_allocator *allocator;

@@ -76,11 +76,13 @@ double mapping_count(void) {
 }
 
 void rss_start(void) {
-    /* A preloaded allocator has served the C++ runtime by now. Any huge page is its own, and
-     * leaving that in the baseline would hand it megabytes of buffers for nothing. */
+    /* A preloaded allocator has already served the C++ runtime, and may hold huge pages that are
+     * mostly empty. They are left out of the baseline, or it could fill them with megabytes of
+     * buffers that would never be counted. */
     size_t huge_bytes = 0;
     procfs_bytes("/proc/self/smaps_rollup", "AnonHugePages", &huge_bytes);
-    /* Where the reset is not allowed, the mark still bounds this young process's peak. */
+    /* This resets the high watermark. Where that is not allowed, the old mark is still close,
+     * because the process has only just started. */
     procfs_write("/proc/self/clear_refs", "5");
     baseline = status_bytes("VmRSS") - (double)huge_bytes;
 }

@@ -1,4 +1,5 @@
-/* A worker's instruments. None allocates, and each ends the worker if it cannot do its job. */
+/* A worker's clocks, counters and scratch memory. They avoid malloc, which may be the allocator
+ * under test, and each ends the job if it fails. */
 #ifndef BENCH_METER_H
 #define BENCH_METER_H
 

@@ -20,7 +20,7 @@ void *peer_open(const char *name) {
     if (library) {
         return library;
     }
-    /* Only to hear the loader's reason. */
+    /* The preload failed. Load it again only to get the loader's error message. */
     library = dlopen(name, RTLD_NOW);
     job_fail(STATUS_MISSING, "%s", library ? "the loader would not preload it" : dlerror());
 }

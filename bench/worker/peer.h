@@ -16,8 +16,9 @@ void *peer_symbol(void *library, const char *name);
 /* A count that grows when the library serves this thread a buffer; 0 if it keeps none. */
 size_t peer_counted_bytes(void *library);
 
-/* Whether the library admits to `buffer`, allocated since the count was `counted_before`. Names
- * the evidence in `found->proof`. True for a library that has no way to ask. */
+/* Whether the library says that it served `buffer`. `counted_before` is peer_counted_bytes from
+ * before the allocation. Names the evidence in `found->proof`. Returns true for a library that
+ * offers no way to ask. */
 bool peer_served(void *library, void *buffer, size_t counted_before, identity *found);
 
 /* Leaves `found->version` empty for an unknown library. */

@@ -4,8 +4,8 @@
 
 #include "worker/heap.h"
 
-/* Drawn ahead, since a draw costs more than a cached allocation. Too many for a branch predictor
- * to learn, and few enough to stay in the cache. */
+/* The steps are drawn in advance, because a random draw costs more than a cached allocation. There
+ * are too many for a branch predictor to learn, and few enough to stay in the CPU cache. */
 enum { CHURN_STEPS = 8192, CHURN_WINDOW = 16 };
 
 typedef struct {

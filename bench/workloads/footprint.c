@@ -22,7 +22,8 @@ static void drop_all(ledger *book) {
 
 /* ---- The peak ---- */
 
-/* A key-value cache grown by concatenation. What each step keeps lands between the copies. */
+/* A key-value cache grown by concatenation. The small buffers that each step keeps land between the
+ * old copies, so the holes that those leave cannot merge. */
 static void run_growing(const heap *subject, const job *request, double *values) {
     enum { CACHES = 4, STEPS = 40 };
     (void)request;

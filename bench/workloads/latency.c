@@ -49,7 +49,8 @@ static void run_pairs(const heap *subject, const job *request, double *values) {
            (count + BURST <= MAX_SAMPLES && now() < start + SAMPLING_BUDGET)) {
         long preempted_before = preemptions();
         size_t taken = sample_burst(&work, samples + count);
-        /* Otherwise the worst case is another program's time slice. */
+        /* Drop a burst that the scheduler interrupted, or the worst case would be another program's
+         * time slice. On a machine so busy that all are interrupted, keep them after a while. */
         if (preemptions() == preempted_before || now() > start + PATIENCE) {
             count += taken;
         }
@@ -73,7 +74,8 @@ enum { FEW_HOLES = 500, MANY_HOLES = 10 * FEW_HOLES };
 #define CROWD_LOW (64 * KIB)
 #define CROWD_HIGH (256 * KIB)
 
-/* A wave is larger than a thread cache, which would otherwise spare the search for a hole. */
+/* A wave is a batch of buffers that are allocated together and then freed. It is larger than a
+ * thread cache, so the allocator has to search for holes. */
 enum { WAVE = 384, WAVES = 16 };
 
 typedef struct {
@@ -81,11 +83,11 @@ typedef struct {
     size_t next_wave;
     uint32_t sizes[WAVES][WAVE];
     void *live[WAVE];
-} surf;
+} wave_state;
 
 static void repeat_waves(void *context, size_t repeats) {
     enum { SCATTER = 149 }; /* coprime to WAVE */
-    surf *state = context;
+    wave_state *state = context;
     for (; repeats > 0; repeats--) {
         const uint32_t *sizes = state->sizes[state->next_wave++ % WAVES];
         for (size_t i = 0; i < WAVE; i++) {
@@ -98,7 +100,7 @@ static void repeat_waves(void *context, size_t repeats) {
 }
 
 /* Allocates buffers in twos and frees the first of each, so that no hole can merge. */
-static double time_among_holes(surf *state, size_t holes) {
+static double time_among_holes(wave_state *state, size_t holes) {
     void **buffers = scratch_array(2 * holes, sizeof *buffers);
     uint64_t seed = 2;
     for (size_t i = 0; i < 2 * holes; i++) {
@@ -118,7 +120,7 @@ enum { FEW, MANY, GROWTH };
 
 static void run_crowded(const heap *subject, const job *request, double *values) {
     (void)request;
-    surf state = {.subject = subject};
+    wave_state state = {.subject = subject};
     uint64_t seed = 1;
     for (size_t wave = 0; wave < WAVES; wave++) {
         for (size_t i = 0; i < WAVE; i++) {

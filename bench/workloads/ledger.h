@@ -21,6 +21,7 @@ typedef struct {
 /* Starts the clock, and takes the baseline of resident memory. */
 ledger ledger_open(const heap *subject);
 
+/* Allocates a buffer and touches its pages. The entry stays valid, even after ledger_drop. */
 ledger_entry *ledger_take(ledger *book, size_t size);
 void ledger_drop(ledger *book, ledger_entry *taken);
 

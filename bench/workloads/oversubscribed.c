@@ -32,7 +32,7 @@ typedef struct {
     uint64_t end;
 } member;
 
-/* Each thread watches the clock itself, since one that slept to time the rest would wake late. */
+/* Each thread checks the clock itself. A separate timing thread would wake late among so many. */
 static void *work(void *argument) {
     member *self = argument;
     team *shared = self->shared;
@@ -49,7 +49,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* Returns the elapsed time over the operations of all threads. */
+/* Returns the elapsed time divided by the number of operations of all threads. */
 static double time_team(const heap *subject, size_t count, operation *operate) {
     team shared = {.subject = subject, .operate = operate};
     pthread_barrier_init(&shared.ready, NULL, (unsigned)count);

@@ -45,7 +45,8 @@ const workload sparse_touch = {
 /* With more streams than a cache has ways, buffers at equal offsets evict one another. */
 enum { STREAMS = 12 };
 
-/* Explicit, so that the kernel is the same whatever the compiler would vectorise. */
+/* The vector width is written out, so that the work does not depend on how the compiler
+ * vectorises. */
 typedef float lanes __attribute__((vector_size(16), may_alias));
 
 typedef struct {

@@ -7,7 +7,8 @@
 
 #include <math.h>
 
-/* An allocator that faults every pass in again takes seconds for each, and repeats itself. */
+/* The warm passes are limited in time too. An allocator that faults its memory in again on every
+ * pass takes seconds for each, and more passes would show nothing new. */
 enum { MAX_WARM_PASSES = 9 };
 #define WARM_PASSES_BUDGET (SECOND / 2)
 

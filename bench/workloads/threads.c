@@ -56,8 +56,8 @@ static double time_interval(const tally *tallies, size_t count) {
     return nanoseconds_since(start) / (double)pairs;
 }
 
-/* Watches threads that are already running, so that their start and end are not timed. Returns
- * the elapsed time over the pairs of them all, and tells them to stop. */
+/* Measures threads that are already running, so that their start and end are not timed, and then
+ * tells them to stop. Returns the elapsed time divided by the pairs that they all completed. */
 static double watch(const tally *tallies, size_t count) {
     uint64_t deadline = now() + LONGEST_WARM_UP;
     for (size_t i = 0; i < count; i++) {

@@ -38,7 +38,7 @@ extern const workload replay_touched, replay_calls;
 /* ageing.c: each takes the job's trace, and scales its peak to the parameter. */
 extern const workload ageing_heap, limited_heap;
 
-/* device_replay.c: the same, for the GPU's allocators only. */
+/* device_replay.c: each takes the job's trace, and is for the GPU's allocators only. */
 extern const workload device_timed, device_counted;
 
 /* latency.c: the parameter of latency_pairs is the size. */
