@@ -1,6 +1,11 @@
-/* tensalloc-bench. One executable plays two parts. The controller chooses cases (catalog.h) and
- * subjects (subject.h), and for each measurement (schedule.h) starts a worker (launch.h). The
- * worker (worker.h) runs one workload (workload.h) against one allocator (heap.h). */
+/* tensalloc-bench. The same executable runs as the controller and as its workers.
+ *
+ * The controller chooses the cases (control/catalog.h) and the allocators to compare, called
+ * subjects (control/subject.h). For each measurement it starts a worker process (control/launch.h),
+ * which runs one workload (workloads/workload.h) against one allocator (worker/heap.h).
+ *
+ * The controller has one thread, and on an error it prints a line and exits (die in support.h). A
+ * worker that cannot finish records why and exits (job_fail in job.h). */
 #include "control/launch.h"
 #include "control/schedule.h"
 #include "reports/report_json.h"
@@ -54,10 +59,14 @@ static int measure_and_report(results *all, const options *given) {
     return exit_status(all);
 }
 
+static void run_workload(const heap *under_test, job *request) {
+    workload_numbered(request->workload)->run(under_test, request, request->answer.values);
+}
+
 int main(int argc, char **argv) {
     const char *job_file = getenv(JOB_VARIABLE);
     if (job_file) {
-        worker_run((int)strtol(job_file, NULL, 10));
+        worker_run((int)strtol(job_file, NULL, 10), run_workload);
     }
     options given = options_parse(argc, argv);
     results all = {.subjects = subjects_choose(&given)};

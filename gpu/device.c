@@ -3,31 +3,58 @@
 #include "alloc/compiler.h"
 #include "alloc/hooks.h"
 
+#include <assert.h>
 #include <pthread.h>
 
 static struct device devices[MAX_DEVICES];
 static _Atomic(device_set) opened;
 
-/* A mutex, because making a context can take seconds. A forked child halts before it gets here. */
+/* Lets one thread at a time open a device. It is held across driver calls that can take seconds, so
+ * it cannot be one of the locks that fork takes. A child forked while it is held never waits for
+ * it, because the driver is halted there. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
-static ta_error enter_context(CUcontext context, struct visit *visit) {
+#ifdef NDEBUG
+static const struct device *exchange_entered(const struct device *device) {
+    (void)device;
+    return NULL;
+}
+#else
+static _Thread_local const struct device *entered;
+
+static const struct device *exchange_entered(const struct device *device) {
+    const struct device *outer = entered;
+    entered = device;
+    return outer;
+}
+
+bool device_is_entered(const struct device *device) { return device == entered; }
+#endif
+
+/* `device` is the context's, or NULL if that is not open yet. */
+static ta_error enter_context(CUcontext context, const struct device *device,
+                              struct device_guard *guard) {
     CUcontext current = NULL;
     TRY(CU(CtxGetCurrent, &current));
-    *visit = (struct visit){.pushed = current != context, .mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    if (visit->pushed) {
+    *guard =
+        (struct device_guard){.pushed = current != context, .mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (guard->pushed) {
         TRY(CU(CtxPushCurrent, context));
     }
-    ta_error error = CU(ThreadExchangeStreamCaptureMode, &visit->mode);
-    if (error && visit->pushed) {
+    ta_error error = CU(ThreadExchangeStreamCaptureMode, &guard->mode);
+    if (!error) {
+        guard->outer = exchange_entered(device);
+    } else if (guard->pushed) {
         (void)driver.CtxPopCurrent(&current);
     }
     return error;
 }
 
-ta_error device_enter(const struct device *device, struct visit *visit) {
+ta_error device_enter(const struct device *device, struct device_guard *guard) {
+    assert(devices_opened() & device_bit(device));
     TRY(driver_check_running());
-    /* A reset has destroyed our streams and events, and any use of them would be undefined. */
+    /* A device reset gives the context a new id. It also destroys our streams and events, and using
+     * them would be undefined, so the driver is halted for good. */
     unsigned long long id = 0;
     CUresult result = driver.CtxGetId(device->context, &id);
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
@@ -35,15 +62,17 @@ ta_error device_enter(const struct device *device, struct visit *visit) {
         return driver_stop(HALT_RESET);
     }
     TRY(driver_check(result, "cuCtxGetId"));
-    return enter_context(device->context, visit);
+    return enter_context(device->context, device, guard);
 }
 
-/* Unchecked: nothing could be done about a failure, and the caller's error must stand. */
-void device_leave(struct visit *visit) {
-    if (visit->mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
-        (void)driver.ThreadExchangeStreamCaptureMode(&visit->mode);
+/* The results are ignored: nothing could be done about a failure, and it must not replace an error
+ * that the caller has recorded. */
+void device_leave(struct device_guard *guard) {
+    exchange_entered(guard->outer);
+    if (guard->mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+        (void)driver.ThreadExchangeStreamCaptureMode(&guard->mode);
     }
-    if (visit->pushed) {
+    if (guard->pushed) {
         CUcontext popped = NULL;
         (void)driver.CtxPopCurrent(&popped);
     }
@@ -54,15 +83,16 @@ static ta_error create_stream(CUstream *stream) {
 }
 
 static ta_error set_up_streams(struct device *device) {
-    /* The legacy stream cannot be asked anything while a blocking stream captures. */
+    /* While a blocking stream is capturing, asking for the legacy stream's id could invalidate the
+     * capture. The first call fails harmlessly in that case, so the second is not made. */
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     TRY(CU(StreamIsCapturing, CU_STREAM_LEGACY, &status));
     TRY(CU(StreamGetId, CU_STREAM_LEGACY, &device->legacy_id));
-    TRY(create_stream(&device->prompt_stream));
-    return create_stream(&device->reaper_stream);
+    TRY(create_stream(&device->immediate_stream));
+    return create_stream(&device->deferred_stream);
 }
 
-/* After a failure, the next attempt keeps what this one acquired. */
+/* If this fails, the context and streams acquired so far stay in `device` for the next attempt. */
 static ta_error set_up(struct device *device, int ordinal) {
     int has_pools = 0;
     device->ordinal = ordinal;
@@ -77,18 +107,22 @@ static ta_error set_up(struct device *device, int ordinal) {
         device->context = context;
     }
     TRY(CU(CtxGetId, device->context, &device->context_id));
-    struct visit visit;
-    TRY(enter_context(device->context, &visit));
+    struct device_guard guard;
+    TRY(enter_context(device->context, NULL, &guard));
     ta_error error = set_up_streams(device);
-    device_leave(&visit);
+    device_leave(&guard);
     return error;
 }
 
 device_set devices_opened(void) { return atomic_load_explicit(&opened, memory_order_acquire); }
 
-const struct device *device_first_of(device_set set) { return &devices[lowest_bit(set)]; }
+const struct device *device_first_of(device_set set) {
+    assert(set != 0 && (set & ~devices_opened()) == 0);
+    return &devices[lowest_bit(set)];
+}
 
-/* Makes no context. */
+/* The hook through which NUMA placement learns where a GPU is. It does not open the device, because
+ * a context costs device memory. */
 static ta_error find_address(int ordinal, char address[PCI_ADDRESS_SIZE]) {
     CUdevice handle = 0;
     TRY(device_check_ordinal(ordinal));
@@ -117,11 +151,11 @@ ta_error device_open(int ordinal, const struct device **device) {
 }
 
 static ta_error ordinal_of(CUcontext context, int *ordinal) {
-    struct visit visit;
+    struct device_guard guard;
     CUdevice wanted = 0;
-    TRY(enter_context(context, &visit));
+    TRY(enter_context(context, NULL, &guard));
     ta_error error = CU(CtxGetDevice, &wanted);
-    device_leave(&visit);
+    device_leave(&guard);
     TRY(error);
     for (*ordinal = 0; *ordinal < driver.device_count; ++*ordinal) {
         CUdevice handle = 0;

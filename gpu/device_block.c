@@ -3,18 +3,22 @@
 #include "alloc/os/os.h"
 #include "gpu/capture.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static CUdeviceptr address_of(const struct device_block *block) {
     return (CUdeviceptr)block->entry.start;
 }
 
-/* Tells apart the streams of one capture, whose identities cannot be asked. */
+/* Tells apart the streams of one capture. Asking a capturing stream for its id may invalidate the
+ * capture, so the handle has to serve. The per-thread handle is the same on every thread, so the
+ * thread's id stands for it. */
 static uintptr_t name_in_capture(const struct stream *stream) {
     return stream->handle == CU_STREAM_PER_THREAD ? os_thread_id() : (uintptr_t)stream->handle;
 }
 
-static bool is_sole_capturing_user(const struct device_block *block, const struct stream *stream) {
+static bool is_sole_capturing_stream(const struct device_block *block,
+                                     const struct stream *stream) {
     return block->source == FROM_GRAPH && stream->state == STREAM_CAPTURING &&
            stream->id == block->capture_id && name_in_capture(stream) == block->capture_stream;
 }
@@ -22,55 +26,65 @@ static bool is_sole_capturing_user(const struct device_block *block, const struc
 /* ---- Freeing ---- */
 
 static ta_error free_on(const struct device_block *block, CUstream stream) {
+    assert(block->source != FROM_MALLOC);
     CUresult result = driver.MemFreeAsync(address_of(block), stream);
-    /* A graph that has not been launched has not allocated its memory. */
+    /* A graph allocates its memory only when it is launched. Until then the driver refuses the
+     * free, and there is nothing to free. */
     bool never_allocated = block->source == FROM_GRAPH && result == CUDA_ERROR_INVALID_VALUE;
     return never_allocated ? TA_OK : driver_check(result, "cuMemFreeAsync");
 }
 
-/* If this fails the memory is lost, which is safe. */
-static void release_from_limbo(struct limbo_entry *entry) {
+/* Completes a deferred free. If the driver fails, the memory is leaked, which is safer than
+ * releasing it early. */
+static void release_deferred(struct deferred_free *entry) {
     struct device_block *block = (struct device_block *)entry;
-    struct visit visit;
-    if (!device_enter(entry->device, &visit)) {
+    assert(block->source != FROM_MALLOC || entry->uses.needs_sync || driver_has_halted());
+    struct device_guard guard;
+    if (!device_enter(entry->device, &guard)) {
         (void)(block->source == FROM_MALLOC ? CU(MemFree, address_of(block))
-                                            : free_on(block, entry->device->reaper_stream));
-        device_leave(&visit);
+                                            : free_on(block, entry->device->deferred_stream));
+        device_leave(&guard);
     }
     free(block);
 }
 
-void device_block_add_user(struct device_block *block, const struct stream *stream) {
-    if (is_sole_capturing_user(block, stream)) {
+void device_block_record_stream(struct device_block *block, const struct stream *stream) {
+    if (is_sole_capturing_stream(block, stream)) {
         return;
     }
     if (block->source == FROM_GRAPH && stream->state == STREAM_CAPTURING &&
         stream->id == block->capture_id) {
-        block->capture_stream = 0; /* once the graph is made, its streams are no longer users */
+        /* The capture's streams are not added to the uses, because the work will run in the graph
+         * and not on them. */
+        block->capture_stream = 0;
     } else {
-        users_add(&block->entry.users, stream);
+        uses_add(&block->entry.uses, stream);
     }
 }
 
-/* Whether one free, on the stream that this gives, is ordered after every use. */
+/* Whether a single cuMemFreeAsync would be ordered after every use of the block. Sets `*on` to the
+ * stream for that call. */
 static bool can_free_at_once(const struct device_block *block, const struct stream *stream,
                              CUstream *on) {
-    const struct users *users = &block->entry.users;
-    *on = stream->state == STREAM_ABSENT ? block->entry.device->prompt_stream : stream->handle;
-    return users_are_none(users) || users_are_only(users, stream);
+    const struct stream_uses *uses = &block->entry.uses;
+    *on = stream->state == STREAM_ABSENT ? block->entry.device->immediate_stream : stream->handle;
+    return uses_are_none(uses) || uses_are_only(uses, stream);
 }
 
-void device_block_retire(struct device_block *block, const struct stream *stream) {
+void device_block_free(struct device_block *block, const struct stream *stream) {
+    assert(device_is_entered(block->entry.device));
     const struct device *device = block->entry.device;
-    struct users *users = &block->entry.users;
+    struct stream_uses *uses = &block->entry.uses;
     bool from_malloc = block->source == FROM_MALLOC;
-    bool can_be_node = is_sole_capturing_user(block, stream) && users_are_none(users);
-    /* During a capture, a graph's memory can be freed only as a node that follows its uses. */
+    bool can_be_node = is_sole_capturing_stream(block, stream) && uses_are_none(uses);
+    /* During a capture, a graph's memory can be freed only by a free node that follows all of its
+     * uses. Failing that, the free has to wait until the device can be synchronised. */
     bool graph_must_wait = block->source == FROM_GRAPH && !can_be_node &&
                            (stream->state == STREAM_CAPTURING || capture_is_under_way(device));
-    device_block_add_user(block, stream);
+    device_block_record_stream(block, stream);
+    /* cuMemFree is not stream-ordered, so it too needs the device synchronised first. */
     if (from_malloc || graph_must_wait) {
-        users_add_unnamed(users, device_bit(device) | device_bit(stream->device));
+        uses_require_sync(uses, device_bit(device) | device_bit(stream->device));
     }
     CUstream on = NULL;
     if (can_free_at_once(block, stream, &on)) {
@@ -78,18 +92,20 @@ void device_block_retire(struct device_block *block, const struct stream *stream
             free(block);
             return;
         }
-        users_add_unnamed(users, device_bit(device));
+        uses_require_sync(uses, device_bit(device));
     }
-    limbo_add(&block->entry, stream);
+    deferred_add(&block->entry, stream);
     if (from_malloc) {
-        limbo_settle(device_bit(device));
+        deferred_synchronise(device_bit(device));
     }
 }
 
 void device_pool_trim(const struct device *device, CUmemoryPool pool) {
-    /* The pool keeps memory until the host has seen its free complete, and settling queues more. */
-    if (limbo_settle(device_bit(device))) {
-        (void)CU(StreamSynchronize, device->reaper_stream);
+    assert(device_is_entered(device));
+    /* The pool keeps memory until the host has seen its free complete. Synchronising releases the
+     * deferred frees, which queues more frees on the deferred stream, so wait for those too. */
+    if (deferred_synchronise(device_bit(device))) {
+        (void)CU(StreamSynchronize, device->deferred_stream);
     }
     if (pool && !driver_has_halted()) {
         (void)CU(MemPoolTrimTo, pool, 0);
@@ -105,8 +121,8 @@ static ta_error take(CUmemoryPool pool, size_t size, CUstream on, CUdeviceptr *a
 
 static ta_error take_with_retries(const struct device *device, CUmemoryPool pool, size_t size,
                                   CUstream on, CUdeviceptr *address) {
-    if (limbo_is_crowded(device)) {
-        limbo_settle(device_bit(device));
+    if (deferred_over_limit(device)) {
+        deferred_synchronise(device_bit(device));
     }
     ta_error error = take(pool, size, on, address);
     if (error == TA_ERROR_OUT_OF_MEMORY && pool) {
@@ -122,14 +138,15 @@ static ta_error take_with_retries(const struct device *device, CUmemoryPool pool
 
 static ta_error take_for_graph(struct device_block *block, CUmemoryPool pool,
                                const struct stream *stream, CUdeviceptr *address) {
+    assert(stream->state == STREAM_CAPTURING);
     if (!pool) {
         return ta_set_error(TA_ERROR_UNSUPPORTED,
                             "a capturing stream cannot allocate without a stream-ordered pool");
     }
     TRY(take(pool, block->entry.size, stream->handle, address));
-    /* A graph destroyed before any launch gives up its addresses, so a free that we still owe it
-     * would now hit this block. */
-    free(limbo_withdraw((void *)*address));
+    /* A graph that is destroyed before any launch gives up its addresses, and this may be one of
+     * them. A deferred free of the old block would then free the new one, so cancel it. */
+    free(deferred_cancel((void *)*address));
     block->source = FROM_GRAPH;
     block->capture_id = stream->id;
     block->capture_stream = name_in_capture(stream);
@@ -143,10 +160,10 @@ static ta_error take_for(struct device_block *block, CUmemoryPool pool, const st
         return take_for_graph(block, pool, stream, address);
     }
     block->source = pool ? FROM_POOL : FROM_MALLOC;
-    users_add(&block->entry.users, stream);
+    uses_add(&block->entry.uses, stream);
     /* With no stream to order it on, the allocation has to be complete when we return. */
     bool ordered = stream->state == STREAM_RUNNING;
-    CUstream on = ordered ? stream->handle : device->prompt_stream;
+    CUstream on = ordered ? stream->handle : device->immediate_stream;
     TRY(take_with_retries(device, pool, block->entry.size, on, address));
     ta_error error = pool && !ordered ? CU(StreamSynchronize, on) : TA_OK;
     if (error) {
@@ -157,12 +174,13 @@ static ta_error take_for(struct device_block *block, CUmemoryPool pool, const st
 
 ta_error device_block_new(const struct device *device, CUmemoryPool pool, size_t size,
                           const struct stream *stream, struct device_block **block) {
+    assert(device_is_entered(device));
     *block = malloc(sizeof **block);
     if (!*block) {
         return ta_set_error(TA_ERROR_OUT_OF_MEMORY, "no host memory for the buffer's record");
     }
     **block = (struct device_block){
-        .entry = {.device = device, .size = size, .release = release_from_limbo}};
+        .entry = {.device = device, .size = size, .release = release_deferred}};
     CUdeviceptr address = 0;
     ta_error error = take_for(*block, pool, stream, &address);
     if (error) {

@@ -2,23 +2,29 @@
 
 #include "gpu/capture.h"
 
-ta_error stream_describe(const struct device *home, ta_stream handle, struct stream *stream) {
-    *stream = (struct stream){.state = STREAM_ABSENT, .handle = handle, .device = home};
+#include <assert.h>
+
+static bool is_legacy_handle(ta_stream handle) { return !handle || handle == CU_STREAM_LEGACY; }
+
+ta_error stream_describe(const struct device *default_device, ta_stream handle,
+                         struct stream *stream) {
+    assert(device_is_entered(default_device));
+    *stream = (struct stream){.state = STREAM_ABSENT, .handle = handle, .device = default_device};
     if (handle == TA_STREAM_NONE) {
         return TA_OK;
     }
-    /* Before anything else, since asking a capturing stream's identity may spoil the capture. */
+    /* Ask this first, because asking a capturing stream for its id may invalidate the capture. */
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = driver.StreamIsCapturing(handle, &status);
     if (is_legacy_handle(handle) && result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-        stream->state = STREAM_BARRED;
-        stream->id = home->legacy_id;
+        stream->state = STREAM_LEGACY_BLOCKED;
+        stream->id = default_device->legacy_id;
         return TA_OK;
     }
     TRY(driver_check(result, "cuStreamIsCapturing"));
     stream->state = status == CU_STREAM_CAPTURE_STATUS_NONE ? STREAM_RUNNING : STREAM_CAPTURING;
     if (is_legacy_handle(handle)) {
-        stream->id = home->legacy_id;
+        stream->id = default_device->legacy_id;
         return TA_OK;
     }
     CUcontext context = NULL;
@@ -28,14 +34,16 @@ ta_error stream_describe(const struct device *home, ta_stream handle, struct str
                                            : capture_watch(stream->device, handle, &stream->id);
 }
 
-struct stream stream_describe_anyhow(const struct device *home, ta_stream handle) {
+struct stream stream_describe_for_free(const struct device *default_device, ta_stream handle) {
     struct stream stream;
-    ta_error error = stream_describe(home, handle, &stream);
+    ta_error error = stream_describe(default_device, handle, &stream);
     if (error) {
-        /* A foreign context is never synchronised later, so its stream is waited for now. */
+        /* We only ever synchronise primary contexts, so a deferred free would never cover a stream
+         * of another context. Wait for such a stream now. */
         bool drained = error == TA_ERROR_UNSUPPORTED && stream.state == STREAM_RUNNING &&
                        !CU(StreamSynchronize, handle);
-        stream = (struct stream){.state = drained ? STREAM_ABSENT : STREAM_UNKNOWN, .device = home};
+        stream = (struct stream){.state = drained ? STREAM_ABSENT : STREAM_UNKNOWN,
+                                 .device = default_device};
     }
     return stream;
 }
@@ -47,48 +55,26 @@ static bool ask_identity(CUstream handle, unsigned long long *id) {
            driver.StreamGetId(handle, id) == CUDA_SUCCESS;
 }
 
-bool stream_identify(const struct device *home, ta_stream handle, unsigned long long *id) {
+bool stream_identify(const struct device *default_device, ta_stream handle,
+                     unsigned long long *id) {
+    assert(handle != TA_STREAM_NONE);
     if (is_legacy_handle(handle)) {
-        *id = home->legacy_id; /* it cannot capture */
+        /* The legacy stream cannot be captured, so there is nothing to ask. */
+        *id = default_device->legacy_id;
         return true;
     }
     if (handle != CU_STREAM_PER_THREAD) {
         return ask_identity(handle, id);
     }
+    /* The per-thread handle names a stream of the current context, which has to be the device's. */
     CUcontext current = NULL;
-    if (driver.CtxGetCurrent(&current) == CUDA_SUCCESS && current == home->context) {
+    if (driver.CtxGetCurrent(&current) == CUDA_SUCCESS && current == default_device->context) {
         return ask_identity(handle, id);
     }
-    if (driver.CtxPushCurrent(home->context) != CUDA_SUCCESS) {
+    if (driver.CtxPushCurrent(default_device->context) != CUDA_SUCCESS) {
         return false;
     }
     bool known = ask_identity(handle, id);
     (void)driver.CtxPopCurrent(&current);
     return known;
-}
-
-static ta_error record_new_event(CUstream stream, CUevent *event) {
-    TRY(CU(EventCreate, event, CU_EVENT_DISABLE_TIMING));
-    ta_error error = CU(EventRecord, *event, stream);
-    if (error) {
-        (void)driver.EventDestroy(*event);
-    }
-    return error;
-}
-
-ta_error stream_mark(const struct device *device, CUstream stream, CUevent *event) {
-    /* An event can be recorded only in the context that made it. */
-    struct visit visit;
-    TRY(device_enter(device, &visit));
-    ta_error error = record_new_event(stream, event);
-    device_leave(&visit);
-    return error;
-}
-
-ta_error stream_await(CUstream waiter, const struct device *device, CUstream stream) {
-    CUevent event = NULL;
-    TRY(stream_mark(device, stream, &event));
-    ta_error error = CU(StreamWaitEvent, waiter, event, 0);
-    (void)driver.EventDestroy(event); /* the wait keeps what it needs */
-    return error;
 }

@@ -24,7 +24,7 @@ static size_t exhaust(ta_allocator *allocator, size_t share, CUstream stream) {
         }
     }
     EXPECT(count >= 2, "the device is all but full already: %s", ta_error_message());
-    /* The frees are still queued when the next stream asks. */
+    /* Slow work keeps the frees below pending until the next stream asks for the memory. */
     slow_fill(held[0], MIB, PATTERN, stream);
     for (size_t i = 0; i < count; i++) {
         ta_free_async(allocator, held[i], stream);
@@ -35,13 +35,13 @@ static size_t exhaust(ta_allocator *allocator, size_t share, CUstream stream) {
 void check_exhaustion(int devices) {
     (void)devices;
     use_device(0);
-    ta_allocator *allocator = made(ta_cuda(0));
+    ta_allocator *allocator = required(ta_cuda(0));
     CUstream first = new_stream();
     CUstream second = new_stream();
     size_t available = exhaust(allocator, device_total_bytes(0) / SHARES, first);
 
     size_t size = available / 4 * 3;
-    char *large = made(ta_alloc_async(allocator, size, 0, second));
+    char *large = required(ta_alloc_async(allocator, size, 0, second));
     char *last = large + (size / MIB - 1) * MIB;
     fill(last, MIB, PATTERN, second);
     CU(cuStreamSynchronize, second);
