@@ -23,16 +23,11 @@ struct gpu_base {
     struct buffer_map buffers;
 };
 
-/* For assertions. It cannot tell which thread holds the lock. */
-static inline bool base_is_locked(const struct gpu_base *base) {
-    return atomic_load_explicit(&base->lock->state, memory_order_relaxed) != LOCK_FREE;
-}
-
 /* The caller of base_add, base_find and base_remove holds `base->lock`. They record no error. */
 
 /* Returns false if the table cannot grow. */
 static inline bool base_add(struct gpu_base *base, const void *ptr, size_t size, void *block) {
-    assert(base_is_locked(base));
+    assert(lock_is_held(base->lock));
     assert(size > 0 && block); /* 0 and NULL mean "not a live buffer" to the readers */
     if (UNLIKELY(!buffer_map_reserve(&base->buffers))) {
         return false;
@@ -45,13 +40,13 @@ static inline bool base_add(struct gpu_base *base, const void *ptr, size_t size,
 
 /* This and base_remove return the buffer's block, or NULL if `ptr` is not a live buffer. */
 static inline void *base_find(struct gpu_base *base, const void *ptr) {
-    assert(base_is_locked(base));
+    assert(lock_is_held(base->lock));
     const struct buffer *buffer = buffer_map_find(&base->buffers, ptr);
     return buffer ? buffer->block : NULL;
 }
 
 static inline void *base_remove(struct gpu_base *base, const void *ptr) {
-    assert(base_is_locked(base));
+    assert(lock_is_held(base->lock));
     struct buffer *buffer = buffer_map_find(&base->buffers, ptr);
     if (UNLIKELY(!buffer)) {
         return NULL;

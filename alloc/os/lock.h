@@ -8,8 +8,8 @@
  * child.
  *
  * Nor is one held across a call to the CUDA driver, which may block. For that gpu/ has three
- * pthread mutexes, which a forked child never reaches. The one for the default allocators is taken
- * before the one for the devices, and the one for graph captures is taken alone. */
+ * pthread mutexes, which a forked child never reaches. They come before every lock here. The one
+ * for the default allocators comes first, and then either the devices' or the graph captures'. */
 #ifndef ALLOC_LOCK_H
 #define ALLOC_LOCK_H
 

@@ -69,11 +69,14 @@ static struct span *copy(struct pool *pool, struct span *span, size_t size, size
 }
 
 static size_t slack_for(struct pool *pool, const struct span *span, size_t size) {
+    if (!span->flags.has_grown) {
+        return 0;
+    }
     lock_acquire(&pool->heap.lock);
     bool is_limited = pool->heap.regions.address_budget != SIZE_MAX;
     lock_release(&pool->heap.lock);
     size_t share = is_limited ? SLACK_SHARE_UNDER_A_LIMIT : SLACK_SHARE;
-    return span->flags.has_grown ? round_down(size / share, MAP_PAGE) : 0;
+    return round_down(size / share, MAP_PAGE);
 }
 
 /* A buffer that keeps its place within a chunk keeps any alignment up to a chunk's. */
