@@ -445,33 +445,31 @@ enum promotion pages_try_promotion(struct regions *regions, char *chunk) {
     return state->small_pages ? PROMOTION_NONE : PROMOTION_NOW;
 }
 
-/* The first unpromoted chunk at or above `address`, as a run of one; its region is NULL if none. */
-static struct chunk_run next_unpromoted(const struct regions *regions, uintptr_t address) {
-    struct chunk_run found = {0};
+/* The lowest region that ends above `address`, or NULL. */
+static struct region *region_from(const struct regions *regions, uintptr_t address) {
+    struct region *found = NULL;
     for (struct region *region = regions->first; region; region = region->next) {
-        if (found.region && (uintptr_t)found.region->start < (uintptr_t)region->start) {
-            continue;
-        }
-        size_t i = excess_over(address, (uintptr_t)region->start) / regions->chunk_size;
-        while (i < chunk_count(regions, region) && !region->chunks[i].unpromoted) {
-            i++;
-        }
-        if (i < chunk_count(regions, region)) {
-            found = (struct chunk_run){region, i, i + 1};
+        uintptr_t start = (uintptr_t)region->start;
+        if (start + region->size > address && (!found || start < (uintptr_t)found->start)) {
+            found = region;
         }
     }
     return found;
 }
 
 char *pages_promote_next(struct regions *regions, char **cursor) {
-    struct chunk_run run = regions->unpromoted_chunks > 0
-                               ? next_unpromoted(regions, (uintptr_t)*cursor)
-                               : (struct chunk_run){0};
-    if (!run.region) {
+    uintptr_t address = (uintptr_t)*cursor;
+    struct region *region = regions->unpromoted_chunks > 0 ? region_from(regions, address) : NULL;
+    if (!region) {
         *cursor = NULL;
         return NULL;
     }
-    char *start = chunk_start(regions, run.region, run.first);
+    size_t count = chunk_count(regions, region);
+    size_t i = excess_over(address, (uintptr_t)region->start) / regions->chunk_size;
+    while (i < count - 1 && !region->chunks[i].unpromoted) {
+        i++;
+    }
+    char *start = chunk_start(regions, region, i);
     *cursor = start + regions->chunk_size;
     return pages_try_promotion(regions, start) == PROMOTION_NOW ? start : NULL;
 }

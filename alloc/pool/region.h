@@ -115,8 +115,9 @@ enum promotion {
 /* Promotes a chunk to a huge page if more than half of it is in memory. */
 enum promotion pages_try_promotion(struct regions *regions, char *chunk);
 
-/* Tries the first unpromoted chunk at or above `*cursor`, and moves the cursor past it, or to NULL
- * if there is none. Returns the chunk for os_collapse if it was promoted. */
+/* One step of a walk over the unpromoted chunks, in address order: tries at most one, and returns
+ * it for os_collapse if it was promoted. `*cursor` starts as NULL, and is NULL again at the end.
+ * The lock may be dropped between steps. */
 char *pages_promote_next(struct regions *regions, char **cursor);
 
 #endif

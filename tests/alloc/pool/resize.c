@@ -4,6 +4,7 @@
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 /* A pattern that depends only on the offset, so it holds wherever the buffer goes. */
 static void fill(char *buffer, size_t from, size_t to, size_t seed) {
@@ -205,4 +206,73 @@ Test(resize, keeps_contents_and_counts_on_several_threads) {
         assert_size(stats_of(ta_host()).live_bytes, 0);
         ta_release(stacks[i]);
     }
+}
+
+/* An upstream whose resize waits, so that a test can act while a wrapper above is in mid-resize. */
+struct paused_resize {
+    ta_tracker *tracker;
+    ta_allocator *wrapper;
+    void *buffers[2];
+    pthread_barrier_t barrier;
+    pid_t parent;
+};
+
+static void *allocate_from_host(void *unused, size_t size, size_t alignment, ta_stream stream) {
+    (void)unused, (void)stream;
+    return ta_alloc(ta_host(), size, alignment);
+}
+
+static void free_to_host(void *unused, void *ptr, ta_stream stream) {
+    (void)unused, (void)stream;
+    ta_free(ta_host(), ptr);
+}
+
+static void *resize_after_a_pause(void *shared, void *ptr, size_t size, size_t alignment) {
+    struct paused_resize *paused = shared;
+    if (getpid() == paused->parent) {
+        pthread_barrier_wait(&paused->barrier);
+        pthread_barrier_wait(&paused->barrier);
+    }
+    return ta_realloc(ta_host(), ptr, size, alignment);
+}
+
+static void *resize_own_buffer(void *shared) {
+    struct paused_resize *paused = shared;
+    size_t index = getpid() != paused->parent;
+    return ta_realloc(paused->wrapper, paused->buffers[index], 3 * MIB, 0);
+}
+
+/* The new thread gets the stack of the one that did not survive the fork. */
+static void resize_on_a_new_thread(void *shared) {
+    struct paused_resize *paused = shared;
+    pthread_t thread;
+    void *resized = NULL;
+    CHECK(pthread_create(&thread, NULL, resize_own_buffer, paused) == 0);
+    CHECK(pthread_join(thread, &resized) == 0 && is_filled(resized, 2 * MIB, 0));
+    ta_free(paused->wrapper, resized);
+    /* Only the buffer whose resize never finished is left. */
+    CHECK(ta_tracker_finish(paused->tracker).requested.live == MIB);
+}
+
+Test(resize, works_in_a_child_that_was_forked_during_another, .disabled = SANITIZED) {
+    struct paused_resize paused = {.parent = getpid()};
+    ta_allocator_spec spec = {sizeof spec, "paused", .allocate = allocate_from_host,
+                              .deallocate = free_to_host, .resize = resize_after_a_pause};
+    ta_allocator *base = ta_allocator_new(&spec, &paused);
+    ta_tracker *tracker = ta_tracker_new(base);
+    paused.wrapper = ta_tracker_allocator(tracker);
+    paused.buffers[0] = make_filled(paused.wrapper, MIB);
+    paused.buffers[1] = make_filled(paused.wrapper, 2 * MIB);
+    paused.tracker = tracker;
+    pthread_barrier_init(&paused.barrier, NULL, 2);
+
+    pthread_t thread;
+    void *resized = NULL;
+    CHECK(pthread_create(&thread, NULL, resize_own_buffer, &paused) == 0);
+    pthread_barrier_wait(&paused.barrier);
+    cr_assert(survives_in_child(resize_on_a_new_thread, &paused));
+    pthread_barrier_wait(&paused.barrier);
+    CHECK(pthread_join(thread, &resized) == 0 && is_filled(resized, MIB, 0));
+    assert_size(ta_tracker_finish(tracker).requested.live, 5 * MIB);
+    ta_release(base);
 }
