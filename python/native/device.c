@@ -1,45 +1,5 @@
-/* The device allocators that all adapters share, and a buffer of theirs as a Python object. */
+/* Gives Python the device allocators of layers.c, and a buffer of theirs as an object. */
 #include "native.h"
-
-#include <stdatomic.h>
-
-/* As many as PyTorch can name. */
-enum { MAX_DEVICES = 128 };
-
-static ta_allocator *_Atomic allocators[MAX_DEVICES];
-
-/* The layers over ta_cuda(device), made at the first call and never released. Shims call this
- * without the GIL. It takes no lock, so a fork cannot leave one held. */
-ta_allocator *device_allocator(int device) {
-    if (device < 0 || device >= MAX_DEVICES) {
-        ta_set_error(TA_ERROR_INVALID_ARGUMENT, "device %d is not from 0 to %d", device,
-                     MAX_DEVICES - 1);
-        return NULL;
-    }
-    ta_allocator *known = atomic_load(&allocators[device]);
-    if (known) {
-        return known;
-    }
-    ta_allocator *upstream = ta_cuda(device);
-    ta_allocator *made = upstream ? layers_over(upstream) : NULL;
-    if (made && !atomic_compare_exchange_strong(&allocators[device], &known, made)) {
-        ta_release(made);
-        return known;
-    }
-    if (made) {
-        layers_update_limit(made); /* a change made before it was listed has missed it */
-    }
-    return made;
-}
-
-void for_each_device(void (*visit)(ta_allocator *)) {
-    for (size_t device = 0; device < MAX_DEVICES; device++) {
-        ta_allocator *allocator = atomic_load(&allocators[device]);
-        if (allocator) {
-            visit(allocator);
-        }
-    }
-}
 
 static PyObject *device_lookup_address(PyObject *Py_UNUSED(module),
                                        PyObject *Py_UNUSED(arguments)) {

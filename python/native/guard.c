@@ -88,15 +88,13 @@ static void on_fault(void *Py_UNUSED(context), const ta_fault *fault) {
     }
 }
 
-ta_allocator *guarded_layers_over(ta_allocator *pool) {
+ta_allocator *new_guard(ta_allocator *pool) {
     ta_guard_options options = TA_GUARD_OPTIONS_INIT;
     options.on_fault = on_fault;
-    ta_allocator *made = ta_guard_new(pool, &options);
-    ta_allocator *layers = made ? layers_over(made) : NULL;
-    guard = layers ? made : NULL;
-    ta_release(made);
-    return layers;
+    return ta_guard_new(pool, &options);
 }
+
+void check_guard_at_exit(ta_allocator *in_use) { guard = in_use; }
 
 static PyObject *finish_guard(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     if (guard && !finished_in) {

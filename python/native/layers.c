@@ -9,6 +9,8 @@
 
 #include <stdatomic.h>
 
+enum { MAX_DEVICES = 128 }; /* as many as PyTorch can name */
+
 static ta_allocator *shared;
 static bool has_guard;
 static ta_allocator *placed_pool;
@@ -17,6 +19,7 @@ static PyObject *placed_policy; /* the str that made it */
 static atomic_bool has_limit;
 static atomic_size_t limit_bytes = SIZE_MAX;
 static atomic_bool is_fixed;
+static ta_allocator *_Atomic devices[MAX_DEVICES];
 
 /* Gives the caller's reference to `upstream` up, whether or not `wrapper` could be made. */
 static ta_allocator *in_place_of(ta_allocator *upstream, ta_allocator *wrapper) {
@@ -24,7 +27,9 @@ static ta_allocator *in_place_of(ta_allocator *upstream, ta_allocator *wrapper) 
     return wrapper;
 }
 
-ta_allocator *layers_over(ta_allocator *base) {
+/* Puts the log, the limit and the profiled wrapper over `base`. Returns NULL, with the error set,
+ * on failure. It needs no GIL. */
+static ta_allocator *layers_over(ta_allocator *base) {
     is_fixed = true;
     ta_allocator *top = logged_if_asked(base);
     if (top && has_limit) {
@@ -33,12 +38,55 @@ ta_allocator *layers_over(ta_allocator *base) {
     return top ? in_place_of(top, ta_profiled_new(top)) : NULL;
 }
 
-void layers_update_limit(ta_allocator *layers) {
+static ta_allocator *guarded_layers_over(ta_allocator *pool) {
+    ta_allocator *guard = new_guard(pool);
+    ta_allocator *layers = guard ? layers_over(guard) : NULL;
+    if (layers) {
+        check_guard_at_exit(guard);
+    }
+    return in_place_of(guard, layers);
+}
+
+/* Gives `layers` the limit that is now configured. It needs no GIL. */
+static void layers_update_limit(ta_allocator *layers) {
     /* Again if it has changed meanwhile, since the other thread's update may have come first. */
     for (bool stale = has_limit; stale;) {
         size_t bytes = limit_bytes;
         ta_limit_set(layers, bytes);
         stale = bytes != limit_bytes;
+    }
+}
+
+/* The layers over ta_cuda(device), made at the first call and never released. Shims call this
+ * without the GIL. It takes no lock, so a fork cannot leave one held. */
+ta_allocator *device_allocator(int device) {
+    if (device < 0 || device >= MAX_DEVICES) {
+        ta_set_error(TA_ERROR_INVALID_ARGUMENT, "device %d is not from 0 to %d", device,
+                     MAX_DEVICES - 1);
+        return NULL;
+    }
+    ta_allocator *known = atomic_load(&devices[device]);
+    if (known) {
+        return known;
+    }
+    ta_allocator *upstream = ta_cuda(device);
+    ta_allocator *made = upstream ? layers_over(upstream) : NULL;
+    if (made && !atomic_compare_exchange_strong(&devices[device], &known, made)) {
+        ta_release(made);
+        return known;
+    }
+    if (made) {
+        layers_update_limit(made); /* a change made before it was listed has missed it */
+    }
+    return made;
+}
+
+void for_each_device(void (*visit)(ta_allocator *)) {
+    for (size_t device = 0; device < MAX_DEVICES; device++) {
+        ta_allocator *allocator = atomic_load(&devices[device]);
+        if (allocator) {
+            visit(allocator);
+        }
     }
 }
 

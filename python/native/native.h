@@ -1,5 +1,8 @@
 /* tensalloc._native: the C API as Python objects. _native.pyi describes the module.
- * The GIL guards all state here, unless a comment says otherwise. */
+ * The GIL guards all state here, unless a comment says otherwise.
+ *
+ * Calls between the files run one way. A file calls only into the sections above its own, and those
+ * that have no section may call into any. Nothing calls into module.c. */
 #ifndef TENSALLOC_NATIVE_H
 #define TENSALLOC_NATIVE_H
 
@@ -7,48 +10,54 @@
 #include <Python.h>
 #include <tensalloc/tensalloc.h>
 
+/* ---- support.c ---- */
+
 /* Raises this thread's last tensalloc error as a Python exception, and returns NULL. */
 PyObject *raise_last_error(void);
 
 /* The last step of a tp_dealloc. */
 void free_instance(PyObject *self);
 
-/* The host allocator that all adapters share, made at the first call and never released. That call
- * fixes its layers. Raises and returns NULL if a TENSALLOC_* variable is bad, as the next two do.
- */
+/* ---- log.c and guard.c ---- */
+
+/* Returns a new reference to `base` or, if TENSALLOC_LOG is set, to a log over it. Returns NULL,
+ * with the tensalloc error set, on failure. It needs no GIL. */
+ta_allocator *logged_if_asked(ta_allocator *base);
+
+/* Returns a guard over `pool` that reports to standard error, or NULL with the error set. */
+ta_allocator *new_guard(ta_allocator *pool);
+
+/* Names the guard that finish_guard() checks. The caller keeps it alive for good. */
+void check_guard_at_exit(ta_allocator *in_use);
+
+/* ---- layers.c ----
+ * The first three raise an exception and return NULL if a TENSALLOC_* variable is bad. */
+
+/* The host allocator that all adapters share. The first call makes it, after which no layer can be
+ * added or removed. It is never released. */
 ta_allocator *shared_allocator(void);
-/* The pool at the bottom of it. */
+
+/* The pool at the bottom of the shared allocator. */
 ta_allocator *host_pool(void);
+
 /* The shared allocator if it has been made, and the pool until then. */
 ta_allocator *host_allocator(void);
 
-/* As layers_over, with a guard that reports to standard error. For one call only. */
-ta_allocator *guarded_layers_over(ta_allocator *pool);
-
-/* These three need no GIL. */
-
-/* The profiled wrapper and the limit over `base`. NULL, with the error set, on failure. */
-ta_allocator *layers_over(ta_allocator *base);
-/* Gives them the limit that is now configured. */
-void layers_update_limit(ta_allocator *layers);
-/* Visits the device allocators that adapters have used. */
-void for_each_device(void (*visit)(ta_allocator *));
-
-/* The allocator that all adapters share on a device, or NULL with the error set. Needs no GIL. */
+/* The allocator that all adapters share on a device, or NULL with the tensalloc error set. It needs
+ * no GIL. */
 ta_allocator *device_allocator(int device);
 
-/* A reference to `base` or, if TENSALLOC_LOG is set, to a log over it. NULL, with the error set, on
- * failure. Needs no GIL. */
-ta_allocator *logged_if_asked(ta_allocator *base);
+/* Visits the device allocators that have been made so far. It needs no GIL. */
+void for_each_device(void (*visit)(ta_allocator *));
 
-/* "file.py:12": where this thread is in the user's code, which is its innermost frame outside
- * installed packages and the standard library; or NULL. The text lives as long as the process.
+/* ---- line.c ---- */
+
+/* Returns where this thread is in the user's code, as "file.py:12", or NULL. That is its innermost
+ * frame outside installed packages and the standard library. The text lives as long as the process.
  * It needs no GIL, takes no lock, runs no Python and never calls malloc, so malloc may call it. */
 const char *user_line(void);
 
-/* Lets stack.c read this interpreter's frames, if their layout passes a check against the public
- * API. A layout that fails is no error. Returns -1 if an exception such as Ctrl-C interrupts it. */
-int find_frame_layout(void);
+/* ---- What module.c gathers ---- */
 
 extern PyMethodDef guard_functions[];
 extern PyMethodDef layers_functions[];

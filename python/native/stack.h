@@ -15,6 +15,11 @@
  * interpreter makes for itself, are left out. What is read from one is valid while it runs. */
 struct frame;
 
+/* Compares the table of this interpreter's frame layout with the public API, at import. A layout
+ * that disagrees is no error: innermost_frame then always gives NULL. Returns -1 if an exception
+ * such as Ctrl-C interrupts the check. */
+int find_frame_layout(void);
+
 /* NULL if the thread is running no Python, if Python is finalising, or if find_frame_layout did not
  * find this interpreter's frames as it expected. */
 const struct frame *innermost_frame(void);
