@@ -114,10 +114,9 @@ __attribute__((noinline)) static const char *describe(const struct frame *frame)
     return lasting_text(&text);
 }
 
-const char *user_line(void) {
+static const char *find_user_line(const struct frame *innermost) {
     uint64_t version = settings_version;
-    for (const struct frame *frame = innermost_frame(); frame;
-         frame = caller_in_other_file(frame)) {
+    for (const struct frame *frame = innermost; frame; frame = caller_in_other_file(frame)) {
         uint64_t key = mix(version, file_key(frame));
         if (runs_users_code(frame, key)) {
             key = mix(key, line_key(frame));
@@ -127,6 +126,8 @@ const char *user_line(void) {
     }
     return NULL;
 }
+
+const char *user_line(void) { return search_stack(find_user_line); }
 
 /* ---- With the GIL ---- */
 

@@ -88,11 +88,14 @@ static void forget_paths(void) {
 
 /* ---- Inside an allocation ---- */
 
-/* "ResNet.layer1.0.conv1", or NULL outside all modules. Otherwise like user_line. */
-static const char *module_path(void) {
-    const struct frame *call = find_call(innermost_frame(), module_call);
+static const char *find_module_path(const struct frame *innermost) {
+    const struct frame *call = find_call(innermost, module_call);
     return call ? path_of(first_argument_of(call)) : NULL;
 }
+
+/* Returns a path such as "ResNet.layer1.0.conv1", or NULL outside all modules. It is safe wherever
+ * user_line is, and its text lives as long. */
+static const char *module_path(void) { return search_stack(find_module_path); }
 
 /* ---- Naming, with the GIL ---- */
 

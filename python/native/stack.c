@@ -2,7 +2,10 @@
 
 #include "line_table.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
+#include <time.h>
 
 /* ---- Layouts ---- */
 
@@ -164,6 +167,61 @@ uint64_t line_key(const struct frame *frame) {
     return mix(table, first_line << 32 | (uint32_t)index_of(frame));
 }
 
+/* ---- Exit ----
+ * Python frees the state of its daemon threads as it finalises, while they may still be running an
+ * op without the GIL. Asking Py_IsInitialized first is not enough, because the answer can change
+ * during the search. So an exit handler, which runs before anything is freed, refuses new searches
+ * on other threads and waits for those that are under way. */
+
+static atomic_size_t searches;           /* how many are under way */
+static _Atomic pthread_t exiting_thread; /* 0 until the exit handler has run */
+
+static bool may_search(void) {
+    pthread_t exiting = exiting_thread;
+    return !exiting || pthread_equal(exiting, pthread_self());
+}
+
+const char *search_stack(const char *(*search)(const struct frame *innermost)) {
+    if (!may_search()) {
+        return NULL; /* without counting, so that the exit handler's wait comes to an end */
+    }
+    searches++;
+    /* The handler may have come and gone since the first test, without seeing this search. */
+    const char *found = may_search() ? search(innermost_frame()) : NULL;
+    searches--;
+    return found;
+}
+
+/* A search waits for nothing, so this cannot deadlock, although it holds the GIL. */
+static PyObject *stop_searches(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(arguments)) {
+    exiting_thread = pthread_self();
+    while (searches > 0) {
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    }
+    Py_RETURN_NONE;
+}
+
+/* The threads that were searching do not exist in a forked child. */
+static void forget_searches(void) { searches = 0; }
+
+static int stop_searches_at_exit(void) {
+    static PyMethodDef stop = {"stop_searches", stop_searches, METH_NOARGS, NULL};
+    if (PyInterpreterState_GetID(PyInterpreterState_Get()) != 0) {
+        return 0; /* the end of a subinterpreter is not the end of the process */
+    }
+    if (pthread_atfork(NULL, NULL, forget_searches) != 0) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    exiting_thread = 0; /* a program that embeds Python may start it again */
+    PyObject *atexit = PyImport_ImportModule("atexit");
+    PyObject *result =
+        atexit ? PyObject_CallMethod(atexit, "register", "N", PyCFunction_New(&stop, NULL)) : NULL;
+    Py_XDECREF(atexit);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
 /* ---- Checking a layout ----
  * A sample program calls check_sample, which compares what the layout gives with what the public
  * API does. It follows no pointer before it knows that the pointer is right. */
@@ -269,6 +327,9 @@ static void choose_layout(void) {
 
 int find_frame_layout(void) {
     static PyMethodDef check = {"check", check_sample, METH_O, NULL};
+    if (stop_searches_at_exit() < 0) {
+        return -1;
+    }
     if (is_checked || sizeof(void *) != 8) {
         return 0;
     }

@@ -4,8 +4,8 @@
  * the GIL, so nothing inside an allocation may take the GIL. Nor is there a need: only a thread
  * itself changes its chain of frames, and a frame keeps its code, which is immutable, alive.
  *
- * These functions take no lock, allocate nothing and run no Python. They may be called with or
- * without the GIL, wherever the interpreter or an extension can call malloc. */
+ * Apart from find_frame_layout, these functions take no lock, allocate nothing and run no Python.
+ * So they may be called wherever the interpreter or an extension can call malloc. */
 #ifndef TENSALLOC_STACK_H
 #define TENSALLOC_STACK_H
 
@@ -20,9 +20,13 @@ struct frame;
  * such as Ctrl-C interrupts the check. */
 int find_frame_layout(void);
 
-/* NULL if the thread is running no Python, if Python is finalising, or if find_frame_layout did not
- * find this interpreter's frames as it expected. */
+/* Returns NULL if the thread is running no Python, if Python is finalising, or if the layout failed
+ * its check. Call it only with the GIL; search_stack is for use without. */
 const struct frame *innermost_frame(void);
+
+/* Returns search(innermost_frame()), and keeps Python from finalising until `search` has returned.
+ * Once another thread is about to finalise Python, it returns NULL without calling `search`. */
+const char *search_stack(const char *(*search)(const struct frame *innermost));
 
 /* NULL after the outermost. */
 const struct frame *caller_of(const struct frame *frame);

@@ -77,3 +77,15 @@ void ask_in_every_allocation(finder find, const char *start) {
 }
 
 void stop_asking(void) { PyMem_SetAllocator(OBJECTS, &pythons); }
+
+/* ---- While the process forks or exits ---- */
+
+atomic_int askers; /* how many threads are in ask_forever */
+
+/* Called without the GIL, like an op that a daemon thread is in when the program ends. */
+void ask_forever(finder find) {
+    askers++;
+    for (;;) {
+        find();
+    }
+}

@@ -24,8 +24,8 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def run(python, write, library):
-    def run(source):
-        result = python(write("job.py", PRELUDE + textwrap.dedent(source)), library)
+    def run(source, **variables):
+        result = python(write("job.py", PRELUDE + textwrap.dedent(source)), library, **variables)
         assert result.returncode == 0, result.stderr
         return result.stdout.split()
 
@@ -85,3 +85,47 @@ def test_a_line_is_found_inside_pythons_own_allocations_without_making_one(run):
     ''')
     assert int(answers) > 10_000
     assert faults == ["0", "0"]
+
+
+# Most of these threads are off the CPU at any moment, each stopped somewhere inside a search.
+DAEMON_THREADS = """\
+class Module:
+    def __call__(self, finder):
+        start.wait()
+        without_gil.ask_forever(finder)
+
+find_module = ctypes.c_void_p(_native.watch_modules(Module.__call__))
+start = threading.Barrier(17)
+for finder in [find_line, find_module] * 8:
+    threading.Thread(target=Module(), args=[finder], daemon=True).start()
+start.wait()
+while ctypes.c_int.in_dll(with_gil, "askers").value < 16:
+    pass
+"""
+
+
+def test_daemon_threads_do_not_read_what_finalising_frees(run):
+    for _ in range(5):
+        # Python's debug allocator overwrites what is freed, so that a late read crashes.
+        assert run(DAEMON_THREADS + "print('done')", PYTHONMALLOC="debug") == ["done"]
+
+
+def test_a_forked_child_does_not_wait_at_exit_for_its_parents_threads(run):
+    fork = "import os\nif os.fork(): print(os.wait()[1])"
+    assert run(DAEMON_THREADS + fork) == ["0"]
+
+
+def test_the_last_exit_handler_has_its_line_and_other_threads_have_none_by_then(python, write):
+    source = """\
+        import atexit, queue, threading
+        requests, answers = queue.Queue(), queue.Queue()
+
+        @atexit.register  # before tensalloc's handler, so it runs after that one
+        def last():
+            requests.put(_native.user_line)
+            print(_native.user_line(), answers.get())
+
+        from tensalloc import _native
+        threading.Thread(target=lambda: answers.put(requests.get()()), daemon=True).start()
+    """
+    assert python(write("job.py", source)).stdout == "job.py:7 None\n"
