@@ -30,7 +30,8 @@ static PyObject *enter(PyObject *function, PyObject *const *arguments, size_t co
     return original(function, arguments, count, keywords);
 }
 
-/* NULL unless the fields on both sides of the offset hold what the public API says they do. */
+/* Returns where `function` keeps its entry point. No public function gives that offset, so it is
+ * trusted only if the fields on both sides of it hold what the public API says they do. */
 static entry_point *entry_point_of(PyObject *function) {
     PyTypeObject *type = Py_TYPE(function);
     const struct type_head *head = (const struct type_head *)type;
@@ -39,6 +40,13 @@ static entry_point *entry_point_of(PyObject *function) {
                   strcmp(head->name, "function") == 0 && head->entry_point_offset > 0 &&
                   head->entry_point_offset < head->size;
     return agrees ? (entry_point *)((char *)function + head->entry_point_offset) : NULL;
+}
+
+/* Compares with CPython's own answer, in the versions that export a function for it. */
+static bool is_entry_point(PyObject *function, entry_point found) {
+    typedef entry_point (*entry_point_getter)(PyObject *);
+    entry_point_getter get = (entry_point_getter)dlsym(RTLD_DEFAULT, "PyVectorcall_Function");
+    return found && (!get || get(function) == found);
 }
 
 /* From 3.12 on CPython has a function for this, which also undoes its specialised calls. */
@@ -64,7 +72,7 @@ void unhook_calls(void) {
 bool hook_calls(PyObject *function, void (*before)(PyObject *first_argument)) {
     unhook_calls();
     entry_point *entry = hooked ? NULL : entry_point_of(function);
-    if (entry && *entry) {
+    if (entry && is_entry_point(function, *entry)) {
         hooked = Py_NewRef(function);
         original = *entry;
         set_entry_point(function, enter);

@@ -177,14 +177,26 @@ static void before_call(PyObject *module) {
     }
 }
 
-static PyObject *watch_modules(PyObject *Py_UNUSED(module), PyObject *function) {
-    if (function == Py_None) {
-        unhook_calls();
-        Py_RETURN_NONE;
-    }
+/* Returns the code of `function`, if that is written in Python and has a named first argument, in
+ * which its frames hold the module. Another library may have put anything in Module.__call__. */
+static PyObject *code_of_method(PyObject *function) {
     PyObject *code = PyObject_GetAttrString(function, "__code__");
+    PyObject *count = code ? PyObject_GetAttrString(code, "co_argcount") : NULL;
+    if (!count || PyLong_AsLong(count) < 1) {
+        Py_CLEAR(code);
+    }
+    Py_XDECREF(count);
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_AttributeError)) {
+        PyErr_Clear();
+    }
+    return code;
+}
+
+static PyObject *watch_modules(PyObject *Py_UNUSED(module), PyObject *function) {
+    unhook_calls();
+    PyObject *code = function == Py_None ? NULL : code_of_method(function);
     if (!code) {
-        return NULL;
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     }
     if (module_call == code) {
         Py_DECREF(code);

@@ -37,19 +37,25 @@ static bool has_operator_types;
 static struct overrides computes;
 static _Atomic enum { UNCHECKED, AS_EXPECTED, DIFFERENT } kernel_layout;
 
-/* An OrtKernelInfo starts with a pointer to a later member of its own, and then one to its node.
- * That later member points to the node too. */
-static bool is_kernel_info(const void *info) {
-    uintptr_t address = (uintptr_t)info, size = MOST_INFO_WORDS * sizeof(void *);
+/* Whether the two words at `words` are aligned and in mapped memory. */
+static bool is_mapped(const void *const *words) {
+    uintptr_t address = (uintptr_t)words;
     uintptr_t page = address & -(uintptr_t)sysconf(_SC_PAGESIZE);
     unsigned char resident[2];
-    if (address % sizeof(void *) != 0 ||
-        mincore((void *)page, address - page + 2 * sizeof(void *), resident) != 0) {
-        return false; /* not the address of anything */
-    }
+    return address % sizeof *words == 0 &&
+           mincore((void *)page, address - page + 2 * sizeof *words, resident) == 0;
+}
+
+/* An OrtKernelInfo starts with a pointer to a later member of its own, and then one to its node.
+ * That later member points to the node too. `info` may be any word, if the layout has changed. */
+static bool is_kernel_info(const void *info) {
     const void *const *words = info;
+    if (!is_mapped(words)) {
+        return false;
+    }
     const void *const *member = words[0];
-    return member > words + 1 && (uintptr_t)member < address + size && *member == words[1];
+    return member > words + 1 && member < words + MOST_INFO_WORDS && is_mapped(member) &&
+           *member == words[1];
 }
 
 static void *get_first_output_name(const void *info, char *text, size_t *size) {

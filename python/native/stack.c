@@ -292,6 +292,15 @@ static bool hash_agrees(PyObject *object) {
     return hash == stored_hash(object);
 }
 
+/* hash_of takes -1 to mean that the hash of a str or of bytes has not been computed yet. */
+static bool new_hashes_are_unset(void) {
+    PyObject *str = PyUnicode_FromString("new"), *bytes = PyBytes_FromString("new");
+    bool unset = str && bytes && stored_hash(str) == -1 && stored_hash(bytes) == -1;
+    Py_XDECREF(str);
+    Py_XDECREF(bytes);
+    return unset;
+}
+
 static bool frame_agrees(PyObject *object, int prologue) {
     const struct frame *frame = frame_in(object);
     PyObject *code = (PyObject *)code_of(frame);
@@ -310,7 +319,8 @@ static PyObject *check_sample(PyObject *Py_UNUSED(self), PyObject *first_argumen
     PyObject *outer = inner ? PyObject_GetAttrString(inner, "f_back") : NULL;
     is_checked = outer && is_innermost(frame_in(inner)) &&
                  is_called_by(frame_in(inner), frame_in(outer)) && frame_agrees(inner, 1) &&
-                 frame_agrees(outer, 0) && first_argument_of(frame_in(inner)) == first_argument;
+                 frame_agrees(outer, 0) && first_argument_of(frame_in(inner)) == first_argument &&
+                 new_hashes_are_unset();
     Py_XDECREF(outer);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

@@ -43,7 +43,10 @@ class profile(_native.Block):
         if self._recording is not None:
             raise RuntimeError("this profile has been entered before: make a new one")
         if any(self._switches) and not _native.can_read_frames():
-            notice("cannot read this Python's frames, so no line or PyTorch module will be named")
+            notice(
+                "cannot read this Python's frames, so no line or PyTorch module will be named, "
+                "and NumPy's arrays will share one row. Every byte is still counted."
+            )
         _native.note_script_folder()
         rank = _ranks.rank()
         trace = None if self._trace is None else os.fsencode(self._trace)

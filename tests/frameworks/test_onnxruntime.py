@@ -141,3 +141,24 @@ def test_the_scripts_own_shared_arena_serves_only_the_sessions_that_ask(run_prof
     result, _ = run_profiled(path)
     assert result.stdout == f"{1 << 20}\n"
     assert "its own ONNX Runtime arena" in result.stderr
+
+
+def test_where_vtables_cannot_be_written_a_run_is_one_row_and_says_so(compile_c, python, script):
+    library = compile_c("tests/frameworks/programs/refuse_mprotect.c", "-shared", "-fPIC")
+    path = script("""
+        import ctypes, numpy, onnx.parser, onnxruntime, tensalloc
+        model = onnx.parser.parse_model('''
+            <ir_version: 9, opset_import: ["" : 19]>
+            model (float[N] x) => (float[N] y) { y = Neg(x) }
+        ''')
+        tensalloc.install("onnxruntime")
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+        ctypes.CDLL(None).refuse_next_mprotect()
+        with tensalloc.profile() as profile:
+            print(session.run(None, {"x": numpy.ones(1024, numpy.float32)})[0].sum())
+        for row in profile.to_dict()["devices"]["cpu"]["ops"]:
+            print(row["name"], row["total_bytes"])
+    """)
+    result = python(path, LD_PRELOAD=str(library))
+    assert result.stdout == "-1024.0\nInferenceSession.run 4096\n"
+    assert "ONNX Runtime has no figures by node: the system forbids" in result.stderr

@@ -134,3 +134,20 @@ def test_an_op_that_holds_a_lock_does_not_wait_for_the_gil(run_profiled, script)
         print("done")
     """)
     assert run_profiled(path)[0].stdout == "done\n"
+
+
+def test_a_replaced_module_call_loses_the_modules_and_says_so(python, script):
+    path = script("""
+        import torch, tensalloc
+        call = torch.nn.Module.__call__
+        torch.nn.Module.__call__ = lambda *args: call(*args)
+        tensalloc.install("torch")
+        x = torch.frombuffer(bytearray(4000), dtype=torch.float32)
+        with tensalloc.profile() as profile:
+            torch.nn.ReLU()(x)
+        (site,) = profile.to_dict()["devices"]["cpu"]["sites_at_peak"]
+        print(site["bytes"], site.get("module"))
+    """)
+    result = python(path)
+    assert result.stdout == "4000 None\n"
+    assert "cannot hook torch.nn.Module.__call__" in result.stderr

@@ -125,3 +125,25 @@ def test_a_layout_that_is_wrong_gives_no_line_and_says_so(python):
     )
     assert (result.returncode, result.stdout) == (0, "None\n")
     assert "cannot read this Python's frames" in result.stderr
+
+
+@pytest.mark.parametrize("minor", [10, 11, 12, 13, 14])
+def test_each_other_versions_layout_is_refused_and_only_the_labels_are_lost(python, write, minor):
+    """The layout is chosen by sys.hexversion, so this is a Python whose layout has changed."""
+    if minor == min(sys.version_info.minor, 14):
+        pytest.skip("this layout is the right one")
+    source = f"""
+        import sys, numpy
+        sys.hexversion = 0x03{minor:02x}00F0
+        import tensalloc
+
+        tensalloc.install("numpy")
+        with tensalloc.profile() as profile:
+            arrays = numpy.empty(1000, "u1"), numpy.empty(3000, "u1")
+        print(profile.to_dict()["devices"]["cpu"]["live_at_peak"])
+        print(tensalloc._native.watch_modules(lambda module: None))
+    """
+    result = python(write("job.py", source))
+    assert result.stdout == "[{'name': 'numpy', 'bytes': 4000}]\nNone\n"
+    assert result.stderr.count("tensalloc: ") == 1
+    assert "no line or PyTorch module will be named, and NumPy's arrays" in result.stderr

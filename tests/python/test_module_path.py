@@ -1,6 +1,7 @@
 """Which module is running, on classes that have what the search needs of torch.nn.Module."""
 
 import ctypes
+import functools
 import weakref
 
 import pytest
@@ -93,3 +94,17 @@ def test_modules_that_are_alive_at_once_keep_their_own_paths():
     layers = {f"é{number}": Module() for number in range(20_000)}
     net = Net(**layers)
     assert [net(layer).decode() for layer in layers.values()] == [f"Net.{name}" for name in layers]
+
+
+class Proxy:
+    """Has a function's attributes without being one, as the wrappers of tracing libraries do."""
+
+    __code__ = Module.__call__.__code__
+
+
+@pytest.mark.parametrize("call", [lambda *args: None, functools.partial(print), print, Proxy()])
+def test_a_call_that_cannot_be_hooked_gives_no_finder_and_leaves_no_hook(call):
+    assert _native.watch_modules(call) is None
+    net = Net()
+    assert net() is None
+    assert not weakref.getweakrefs(net)

@@ -36,10 +36,14 @@ def set_profiling(active: bool) -> None:
     lines, modules = _adapters.switches()
     if active:
         _prepare_for_profiles()
+    find_module = _native.watch_modules(_MODULE_CALL if modules else None)
+    # If the frames cannot be read, the profile has already said that there will be no modules.
+    if modules and find_module is None and _native.can_read_frames():
+        notice("cannot hook torch.nn.Module.__call__, so no PyTorch module will be named")
     _library().tensalloc_torch_set_profiling(
         ctypes.c_bool(active),
         ctypes.c_void_p(_native.user_line_address() if lines else None),
-        ctypes.c_void_p(_native.watch_modules(_MODULE_CALL if modules else None)),
+        ctypes.c_void_p(find_module),
     )
 
 
