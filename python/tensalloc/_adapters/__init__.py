@@ -7,9 +7,22 @@ import importlib
 import os
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, cast
+from typing import Protocol, cast
 
 from tensalloc import _native
+from tensalloc._adapters import _active_profile
+from tensalloc._adapters._active_profile import ActiveProfile, Switches, optimizer_stepped, switches
+
+__all__ = [
+    "FRAMEWORKS",
+    "Switches",
+    "any_installed",
+    "install",
+    "optimizer_stepped",
+    "start_profiling",
+    "stop_profiling",
+    "switches",
+]
 
 FRAMEWORKS = ("torch", "tensorflow", "numpy", "onnxruntime", "cupy")
 
@@ -31,21 +44,9 @@ class Adapter(Protocol):
         """
 
 
-class Switches(NamedTuple):
-    """Which labels a profile wants."""
-
-    lines: bool
-    modules: bool
-
-
-class _Profile(NamedTuple):
-    switches: Switches
-    on_optimizer_step: Callable[[object], None]
-
-
-_lock = threading.RLock()  # held to change the two below; never during an import or a build
+# Held to change _installed or the active profile, but not while an adapter is imported or compiled.
+_lock = threading.RLock()
 _installed: dict[str, Adapter] = {}
-_profile: _Profile | None = None
 
 
 def install(name: str, *, gpu: bool = True) -> None:
@@ -69,40 +70,24 @@ def install(name: str, *, gpu: bool = True) -> None:
     adapter.install(allocator_address, gpu=gpu)
     with _lock:
         _installed[name] = adapter
-        adapter.set_profiling(_profile is not None)
+        adapter.set_profiling(_active_profile.current is not None)
 
 
 def any_installed() -> bool:
     return bool(_installed)
 
 
-def switches() -> Switches:
-    """Return those of the active profile. Without one, all are off."""
-    profile = _profile
-    return profile.switches if profile else Switches(lines=False, modules=False)
-
-
-def optimizer_stepped(optimizer: object = None) -> None:
-    """Tell the active profile, if any, that an optimizer has finished an update.
-
-    An adapter that can tell optimizers apart passes the one, which must allow weak references.
-    """
-    if profile := _profile:
-        profile.on_optimizer_step(optimizer)
-
-
 def start_profiling(wanted: Switches, on_optimizer_step: Callable[[object], None]) -> None:
     """Tell the adapters, those installed later included, that a profile is active."""
-    _set_profile(_Profile(wanted, on_optimizer_step))
+    _set_profile(ActiveProfile(wanted, on_optimizer_step))
 
 
 def stop_profiling() -> None:
     _set_profile(None)
 
 
-def _set_profile(profile: _Profile | None) -> None:
-    global _profile
+def _set_profile(profile: ActiveProfile | None) -> None:
     with _lock:
-        _profile = profile
+        _active_profile.current = profile
         for adapter in _installed.values():
             adapter.set_profiling(profile is not None)

@@ -7,8 +7,9 @@ from typing import Any
 
 import onnxruntime
 
-from tensalloc import _adapters, _native
+from tensalloc import _native
 from tensalloc._adapters import onnxruntime_heap, onnxruntime_options, onnxruntime_shrink
+from tensalloc._adapters._active_profile import switches
 from tensalloc._notice import notice
 
 _Method = Callable[..., Any]
@@ -34,7 +35,7 @@ def install(allocator_address: int, *, gpu: bool) -> None:
 def set_profiling(active: bool) -> None:
     global _profiling
     _profiling = active
-    if problem := _native.onnxruntime_set_profiling(active, _adapters.switches().modules):
+    if problem := _native.onnxruntime_set_profiling(active, switches().modules):
         _notice_once(f"ONNX Runtime has no figures by node: {problem}")
 
 

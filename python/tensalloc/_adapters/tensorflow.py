@@ -9,7 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensalloc import _adapters, _native
+from tensalloc import _native
+from tensalloc._adapters._active_profile import optimizer_stepped, switches
 from tensalloc._import_hook import call_after_import
 from tensalloc._shim import Shim
 
@@ -25,8 +26,8 @@ def install(allocator_address: int, *, gpu: bool) -> None:
 
 
 def set_profiling(active: bool) -> None:
-    switches = _adapters.switches()
-    flags = active, switches.lines, switches.modules
+    lines, modules = switches()
+    flags = active, lines, modules
     _library().tensalloc_tensorflow_set_profiling(*map(ctypes.c_bool, flags))
 
 
@@ -82,7 +83,7 @@ def _watch_batches(module: str) -> None:
     @functools.wraps(end)
     def end_batch(self: Any, *args: Any, **kwargs: Any) -> None:
         _fit.in_batch = False
-        _adapters.optimizer_stepped()
+        optimizer_stepped()
         end(self, *args, **kwargs)
 
     callbacks.on_train_batch_begin, callbacks.on_train_batch_end = begin_batch, end_batch
@@ -97,7 +98,7 @@ def _watch_optimizers(module: str) -> None:
     def apply_and_count(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = apply(self, *args, **kwargs)
         if not _fit.in_batch and tf.executing_eagerly():
-            _adapters.optimizer_stepped(self)
+            optimizer_stepped(self)
         return result
 
     optimizer.apply = apply_and_count

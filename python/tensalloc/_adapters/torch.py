@@ -10,7 +10,8 @@ from types import FrameType
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tensalloc import _adapters, _cuda, _native
+from tensalloc import _cuda, _native
+from tensalloc._adapters._active_profile import optimizer_stepped, switches
 from tensalloc._notice import notice
 from tensalloc._shim import Shim
 
@@ -33,7 +34,7 @@ def install(allocator_address: int, *, gpu: bool) -> None:
 
 
 def set_profiling(active: bool) -> None:
-    lines, modules = _adapters.switches()
+    lines, modules = switches()
     if active:
         _prepare_for_profiles()
     find_module = _native.watch_modules(_MODULE_CALL if modules else None)
@@ -64,7 +65,7 @@ def _generated_code() -> tuple[str, ...]:
 
 def _after_optimizer_step(optimizer: object, *_arguments: object) -> None:
     if not torch.compiler.is_compiling() and not _is_inside_another_step(sys._getframe(1)):
-        _adapters.optimizer_stepped(optimizer)
+        optimizer_stepped(optimizer)
 
 
 def _is_inside_another_step(step: FrameType) -> bool:
