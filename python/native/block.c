@@ -1,6 +1,7 @@
 /* _native.Block: a base for a context manager whose end must not be skipped. CPython runs a signal
  * handler as any Python function starts, so Ctrl-C can stop an __exit__ that is written in Python
- * before its first line. This one calls the subclass's _end(), and again if that call raises. */
+ * before its first line. This __exit__ calls the subclass's _end(), and calls it a second time if
+ * the first call raises. */
 #include "native.h"
 
 static PyObject *block_exit(PyObject *self, PyObject *Py_UNUSED(exception)) {

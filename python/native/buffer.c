@@ -31,7 +31,7 @@ static PyObject *raise_buffer_error(void) {
                : raise_last_error();
 }
 
-/* Takes over the result of a call that makes a buffer. */
+/* Returns an object that owns `buffer`. If that is NULL, raises the last tensalloc error. */
 static PyObject *make_handle(PyTypeObject *type, ta_buffer *buffer) {
     if (!buffer) {
         return raise_buffer_error();
@@ -59,7 +59,7 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *arguments,
         return NULL;
     }
     int64_t shape[TA_MAX_RANK];
-    Py_ssize_t rank = PyTuple_Size(extents); /* one past the limit is refused below */
+    Py_ssize_t rank = PyTuple_Size(extents); /* ta_buffer_new refuses a rank that is too high */
     for (Py_ssize_t axis = 0; axis < rank && axis < TA_MAX_RANK; axis++) {
         shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(extents, axis));
         if (PyErr_Occurred()) {
@@ -96,7 +96,8 @@ static PyObject *handle_copy(PyObject *self, PyObject *Py_UNUSED(arguments)) {
                 : NULL;
 }
 
-/* A consumer renames the capsule as it takes the tensor over. NULL if one has. */
+/* Takes the tensor out of a capsule, and renames the capsule to mark it as used, as DLPack asks.
+ * Returns NULL if it was used already, or if the tensor cannot become a buffer. */
 static ta_buffer *take_tensor(PyObject *capsule) {
     if (PyCapsule_IsValid(capsule, VERSIONED)) {
         void *tensor = PyCapsule_GetPointer(capsule, VERSIONED);

@@ -6,10 +6,11 @@
 
 #include "native.h"
 
-/* Has `before(first argument)` called, in place of any earlier hook. It must not raise. False if
+/* From now on, each call of `function` first calls `before` with its first argument. `before` must
+ * not raise. There is one hook at a time, so this removes any earlier one. Returns false if
  * `function` is not written in Python, or is not laid out as expected.
  *
- * Python 3.11 goes around the hook when Python code calls the function by name without * or **. */
+ * Python 3.11 skips the hook when Python code calls the function by name without * or **. */
 bool hook_calls(PyObject *function, void (*before)(PyObject *first_argument));
 
 /* Does nothing if there is no hook. */

@@ -26,9 +26,11 @@ PyMethodDef device_functions[] = {
 };
 
 /* ---- DeviceBuffer ----
- * Its calls may wait for the device, and so for a host function that needs the GIL. */
+ * It releases the GIL to allocate and to free. Either may wait for the device, and the device may
+ * be waiting for a callback on the host that needs the GIL. */
 
-/* The cycle collector cannot see `stream_owner`, and so never finalises it before the free. */
+/* The type hides `stream_owner` from the garbage collector on purpose. Otherwise the collector
+ * could destroy the stream before the buffer has been freed on it. */
 typedef struct {
     PyObject base;
     ta_allocator *allocator;

@@ -13,7 +13,7 @@ static ta_allocator *guard;
 static atomic_size_t fault_count;
 static pid_t finished_in;
 
-/* In one write, so that the lines of several threads or ranks do not mix. */
+/* Prints a line with one write, so that the lines of several threads or ranks do not mix. */
 __attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
     char line[1024] = "tensalloc: guard: ";
     size_t length = strlen(line);
@@ -23,7 +23,8 @@ __attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
     va_end(arguments);
     length = strlen(line);
     line[length++] = '\n';
-    /* If the script has closed it and opened a file that got its number, that has this flag. */
+    /* The script may have closed standard error and opened a file that got its number. Python opens
+     * files with FD_CLOEXEC, so the flag shows that, and the line must not go into such a file. */
     if (!(fcntl(STDERR_FILENO, F_GETFD) & FD_CLOEXEC)) {
         (void)!write(STDERR_FILENO, line, length);
     }
@@ -79,7 +80,7 @@ static void report_leaks(void) {
 
 /* ---- The guard ---- */
 
-/* Faults are told at once, since the program may not survive them. */
+/* Faults are printed at once, since the program may not survive them. */
 static void on_fault(void *Py_UNUSED(context), const ta_fault *fault) {
     if (fault->kind == TA_FAULT_LEAK) {
         add_leak(fault);

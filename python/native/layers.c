@@ -3,8 +3,8 @@
  *     profiled -> limit -> log -> guard -> ta_host(), or a pool placed on NUMA nodes
  *     profiled -> limit -> log -> ta_cuda(device)
  *
- * A layer that nobody asked for is left out, so it costs nothing. One that is added has to see
- * every buffer, so the layers are fixed when the first allocator is made. */
+ * A layer that nobody asked for is left out, so it costs nothing. A layer has to see every buffer
+ * from its allocation on, so none can be added once the first of these allocators has been made. */
 #include "native.h"
 
 #include <stdatomic.h>
@@ -15,13 +15,13 @@ static ta_allocator *shared;
 static bool has_guard;
 static ta_allocator *placed_pool;
 static PyObject *placed_policy; /* the str that made it */
-/* Devices read these without the GIL. */
+/* These are atomic because device_allocator uses them without the GIL. */
 static atomic_bool has_limit;
 static atomic_size_t limit_bytes = SIZE_MAX;
 static atomic_bool is_fixed;
 static ta_allocator *_Atomic devices[MAX_DEVICES];
 
-/* Gives the caller's reference to `upstream` up, whether or not `wrapper` could be made. */
+/* Returns `wrapper`, which may be NULL, and releases the caller's reference to `upstream`. */
 static ta_allocator *in_place_of(ta_allocator *upstream, ta_allocator *wrapper) {
     ta_release(upstream);
     return wrapper;
@@ -49,7 +49,8 @@ static ta_allocator *guarded_layers_over(ta_allocator *pool) {
 
 /* Gives `layers` the limit that is now configured. It needs no GIL. */
 static void layers_update_limit(ta_allocator *layers) {
-    /* Again if it has changed meanwhile, since the other thread's update may have come first. */
+    /* Another thread may set a newer limit just before this one sets the older, so repeat until
+     * the limit that was set is still the configured one. */
     for (bool stale = has_limit; stale;) {
         size_t bytes = limit_bytes;
         ta_limit_set(layers, bytes);
@@ -76,7 +77,8 @@ ta_allocator *device_allocator(int device) {
         return known;
     }
     if (made) {
-        layers_update_limit(made); /* a change made before it was listed has missed it */
+        /* If the limit changed before `made` was in `devices`, set_layers did not update it. */
+        layers_update_limit(made);
     }
     return made;
 }
@@ -133,8 +135,8 @@ static PyObject *refuse_late(const char *option, const char *advice) {
                         option, advice);
 }
 
-/* Replaces the pool, which has served nothing, and keeps its options. None goes back to ta_host().
- */
+/* Replaces the host pool, which no adapter has used yet, with one that follows a NUMA policy and
+ * has the same options. A policy of None goes back to ta_host(). */
 static bool place_pool(PyObject *policy) {
     const char *text = NULL;
     if (!PyArg_Parse(policy, "z", &text)) {

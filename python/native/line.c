@@ -1,5 +1,5 @@
-/* The line of the user's code that a thread is running. Like stack.c, it is found without the GIL,
- * a lock or malloc, so the settings here are written under the GIL and then never freed. */
+/* Finds the line of the user's code that a thread is running, without the GIL, a lock or malloc.
+ * Another thread may be reading the settings below at any moment, so they are never freed. */
 #include "stack.h"
 #include "text.h"
 
@@ -15,7 +15,8 @@ struct mark {
 static _Atomic(struct mark *) marks;
 static _Atomic(PyObject *) script_folder;
 
-/* Counts the changes to the two above. It is part of every key, which retires the older answers. */
+/* Counts the changes to `marks` and `script_folder`. It is part of every key in the cache, so that
+ * answers from before a change are no longer found. */
 static _Atomic uint64_t settings_version;
 
 /* ---- File names ---- */
@@ -44,7 +45,8 @@ static bool starts_with(PyObject *path, PyObject *prefix) {
     return same;
 }
 
-/* The longest prefix decides. */
+/* Files outside installed packages are the user's, unless the longest mark that fits says
+ * otherwise. A mark can also make an installed file the user's. */
 static bool is_users(PyObject *path) {
     bool users = !has_part(path, "/site-packages/") && !has_part(path, "/dist-packages/");
     Py_ssize_t longest = 0;
@@ -72,11 +74,12 @@ static Py_ssize_t start_of_name(PyObject *path) {
     return start;
 }
 
-/* ---- Remembered answers ---- */
+/* ---- The cache of answers ---- */
 
 enum { SLOT_BITS = 15 };
 
-/* `check` is the key mixed with the text, so a reader that meets half a write sees a miss. */
+/* A slot's two words are written one after the other, with no lock. `check` mixes the key with the
+ * text's address, so a reader that gets words from different writes sees a mismatch. */
 static struct slot {
     _Atomic uint64_t check;
     _Atomic(const char *) text;
@@ -84,7 +87,7 @@ static struct slot {
 
 static struct slot *slot_of(uint64_t key) { return &slots[key >> (64 - SLOT_BITS)]; }
 
-/* NULL if the answer was never worked out, or has been displaced. */
+/* Returns NULL if the answer was never stored, or another has taken its slot. */
 static const char *recall(uint64_t key) {
     const struct slot *slot = slot_of(key);
     const char *text = slot->text;
@@ -105,7 +108,7 @@ static bool runs_users_code(const struct frame *frame, uint64_t key) {
     return answer[0] == 'y';
 }
 
-/* Not inline, or every call of user_line would have the text on its stack. */
+/* Not inlined, so that only a miss in the cache puts the 1 KiB of `text` on the stack. */
 __attribute__((noinline)) static const char *describe(const struct frame *frame) {
     struct text text = {0};
     append_str(&text, file_of(frame), start_of_name(file_of(frame)));

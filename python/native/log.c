@@ -10,7 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* open() gives the lowest free number, so one up here is hardly ever given to another file. */
+/* The log's descriptor is moved to this number or above. open() gives the lowest free number, so if
+ * the program closes ours, another file is unlikely to get the same one. */
 enum { HIGH_DESCRIPTOR = 512 };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -18,15 +19,15 @@ static const char *path;
 static FILE *file; /* never closed: tensors are freed to the very end */
 static int open_error;
 
-/* What is behind `file`. The program may close the descriptor and use its number for another file,
- * so it is checked before each write. The FILE's own lock guards these. */
+/* The open file that `file` writes to. The program may close the descriptor and use its number for
+ * another file, so it is checked before each write. The FILE's own lock guards these. */
 static int descriptor = -1;
 static struct stat opened;
 static const char *absolute_path;
 
 /* Returns a descriptor, or -1 with errno set, to EWOULDBLOCK if a trace is being written there. */
 static int open_for_appending(const char *name, int flags) {
-    /* Appended to, a line at a time, so that the processes of a job can share it. */
+    /* Whole lines are appended, so that the processes of a job can share one log. */
     flags |= O_APPEND | O_CLOEXEC | O_NOCTTY;
     struct stat status;
     bool is_regular = stat(name, &status) != 0 || S_ISREG(status.st_mode);
@@ -58,7 +59,7 @@ static bool is_the_log(const struct stat *status) {
     return status->st_dev == opened.st_dev && status->st_ino == opened.st_ino;
 }
 
-/* The flag tells ours from a descriptor with which the program reads the log. */
+/* The program may have opened the log itself, to read it. Such a descriptor lacks O_APPEND. */
 static bool is_ours(int number) {
     struct stat status;
     return fstat(number, &status) == 0 && is_the_log(&status) &&

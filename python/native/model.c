@@ -15,8 +15,8 @@ enum { DEEPEST_MODULE = 256, BUCKET_BITS = 13 };
 static _Atomic(PyObject *) module_call; /* the code of Module.__call__; never released */
 
 /* ---- The table of paths ----
- * It is written under the GIL and read without. An entry is never freed, and passes to another
- * module only when its own has died, which a module that a reader is running cannot have done. */
+ * It is written under the GIL and read without, so an entry is never freed. It is reused only after
+ * its module has died. That is safe because a thread looks up only a module that it is running. */
 
 struct entry {
     struct entry *next;
@@ -52,7 +52,7 @@ static PyObject *free_entry(PyObject *address, PyObject *Py_UNUSED(reference)) {
     Py_RETURN_NONE;
 }
 
-/* Makes one if need be. NULL on failure, which may leave an exception set. */
+/* Finds or makes the module's entry. Returns NULL on failure, which may leave an exception set. */
 static struct entry *entry_for(PyObject *module) {
     static PyMethodDef on_death = {"free_entry", free_entry, METH_O, NULL};
     _Atomic(struct entry *) *bucket = bucket_of(module);
@@ -99,7 +99,8 @@ static const char *module_path(void) { return search_stack(find_module_path); }
 
 /* ---- Naming, with the GIL ---- */
 
-static uint64_t walk; /* counts the walks over a tree, each of which visits a module once */
+/* Numbers the passes over a tree of modules, so that a pass visits a shared module only once. */
+static uint64_t walk;
 
 static const char *join(const char *parent, PyObject *name) {
     struct text text = {0};
@@ -111,7 +112,8 @@ static const char *join(const char *parent, PyObject *name) {
     return lasting_text(&text);
 }
 
-/* Calls `module` "parent.name", and names the modules in it. One that has a path keeps it. */
+/* Gives `module` the path "parent.name", and names the modules inside it likewise. A module that
+ * already has a path keeps it. */
 static void name_tree(PyObject *module, const char *parent, PyObject *name, int depth) {
     struct entry *entry = PyUnicode_Check(name) ? entry_for(module) : NULL;
     if (entry && entry->last_walk != walk) {
@@ -132,7 +134,8 @@ static void name_tree(PyObject *module, const char *parent, PyObject *name, int 
     PyErr_Clear();
 }
 
-/* Names a module that no other holds after its class, below the path `parent` if there is one. */
+/* Names a module that is no other's child, and those inside it. Its name is that of its class,
+ * after the path `parent` if that is not NULL. */
 static void name_root(PyObject *module, const char *parent) {
     PyObject *name = PyObject_GetAttrString((PyObject *)Py_TYPE(module), "__name__");
     if (name) {
@@ -143,8 +146,8 @@ static void name_root(PyObject *module, const char *parent) {
     PyErr_Clear();
 }
 
-/* Names `module`, which was called from `frame`, and before it any module around it that has no
- * name: one whose call began before the profile did, or went around the hook. */
+/* Names `module`, which was called from `frame`. The modules that are calling it are named first.
+ * They can lack a name if their call began before the profile did, or skipped the hook. */
 static void name_called(PyObject *module, const struct frame *frame, int depth) {
     if (!module || path_of(module)) {
         return;
@@ -155,14 +158,14 @@ static void name_called(PyObject *module, const struct frame *frame, int depth) 
         name_called(caller, caller_of(call), depth + 1);
     }
     if (caller && !path_of(module)) {
-        name_root(caller, NULL); /* it may have gained the module since it was named */
+        name_root(caller, NULL); /* `module` may have been added to it since it was named */
     }
     if (!path_of(module)) {
         name_root(module, caller ? path_of(caller) : NULL);
     }
 }
 
-/* The collector is off because a finaliser could change the dicts that are being walked. */
+/* The garbage collector is off because a finaliser could change the dicts that are being walked. */
 static void name_with_callers(PyObject *module, const struct frame *frame) {
     int was_collecting = PyGC_Disable();
     name_called(module, frame, 0);

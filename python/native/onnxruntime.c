@@ -28,7 +28,8 @@ static void *allocate(size_t size) {
     return ptr;
 }
 
-/* The runtime writes through a NULL. Its own allocators throw, so this does too. */
+/* The runtime does not check the result for NULL, because its own allocators throw a C++ exception
+ * on failure. So this throws too. */
 static void *ort_alloc(struct ort_allocator *Py_UNUSED(self), size_t size) {
     void *ptr = size > 0 ? allocate(size) : NULL;
     if (!ptr && size > 0) {
@@ -42,14 +43,15 @@ static void ort_free(struct ort_allocator *Py_UNUSED(self), void *ptr) { ta_free
 
 static const void *ort_info(const struct ort_allocator *Py_UNUSED(self)) { return memory_info; }
 
-/* The Python module embeds a runtime whose API it does not export. It passes that API to the
- * function of this name in a library of custom ops, so onnxruntime.py gives it this file as one. */
+/* ONNX Runtime's Python module has its own copy of the runtime, and does not export the C API. But
+ * when it loads a library of custom ops, it passes that API to the library's RegisterCustomOps. So
+ * onnxruntime.py has it load _native as such a library. */
 Py_EXPORTED_SYMBOL void *RegisterCustomOps(void *options, const struct ort_api_base *base);
 void *RegisterCustomOps(void *Py_UNUSED(options), const struct ort_api_base *base) {
     static struct ort_allocator ours = {ORT_VERSION, ort_alloc, ort_free, ort_info};
     runtime = base;
     const struct ort_api *api = base->GetApi(ORT_VERSION);
-    void *env = NULL; /* the process's one; never released, as it must outlive every session */
+    void *env = NULL; /* shared by the process; never released, as it must outlive every session */
     void *status = api->CreateEnv(ORT_LOG_WARNINGS, "tensalloc", &env);
     if (!status) {
         status = api->CreateCpuMemoryInfo(ORT_DEVICE_ALLOCATOR, ORT_DEFAULT_MEMORY, &memory_info);
@@ -76,7 +78,7 @@ static PyObject *set_profiling(PyObject *Py_UNUSED(module), PyObject *arguments)
     return Py_BuildValue("z", problem);
 }
 
-/* This is in C so that Ctrl-C cannot come between the scope's two ends and the call. */
+/* This is in C so that Ctrl-C cannot skip the end of the scope, as it could in Python. */
 static PyObject *call_in_scope(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name;
     int holds_nodes;
@@ -85,8 +87,8 @@ static PyObject *call_in_scope(PyObject *Py_UNUSED(module), PyObject *arguments)
                           &positional, &PyDict_Type, &keywords)) {
         return NULL;
     }
-    /* A user scope holds only what no node does. Without nodes it must be an op, for the runtime's
-     * threads to attach to. */
+    /* The outermost op counts as the holder of a buffer, so a run whose nodes have scopes must not
+     * be an op. A run without them must be one, since worker threads attach only to ops. */
     ta_scope *scope =
         ta_scope_begin(name, holds_nodes && has_node_scopes ? TA_SCOPE_USER : TA_SCOPE_OP);
     const char *line = user_line();

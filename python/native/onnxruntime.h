@@ -28,16 +28,19 @@ struct overrides {
     size_t pages_size;
 };
 
-/* Finds them in the library whose code holds `address`, for the method in `slot` of the class with
- * the mangled name `base`. Returns false unless that method is pure and the next is not, if nothing
- * overrides it, or if memory runs out. The result is never freed. */
+/* Finds the overrides of the method in `slot` of the class with the mangled name `base`, in the
+ * library whose code holds `address`. The result is never freed.
+ *
+ * To catch a change in the order of the methods, it requires that the one in `slot` is pure and the
+ * next is not. It returns false if that fails, if there is no override, or if memory runs out. */
 bool find_overrides(struct overrides *found, const void *address, const char *base, size_t slot);
 
-/* Sends their virtual calls to `replacement` or, with NULL, to themselves again. Other threads may
- * be making such calls. Returns false, and changes nothing, if the pages cannot be written. */
+/* Puts `replacement` in each of the vtables or, if it is NULL, restores the original functions.
+ * Other threads may be calling them. Returns false, and changes nothing, if the pages cannot be
+ * written. */
 bool redirect_overrides(const struct overrides *overrides, void *replacement);
 
-/* The function that was found in `vtable`, which must be one of theirs. */
+/* Returns the original function of `vtable`, which must be one of those that were found. */
 void *original_override(const struct overrides *overrides, void **vtable);
 
 #endif

@@ -1,5 +1,5 @@
 /* The part of ONNX Runtime's stable ABI that we use, since its wheel ships no header.
- * tests/frameworks/programs/onnxruntime_layout.c holds this against the real one. */
+ * tests/frameworks/programs/onnxruntime_layout.c compares this with the real header. */
 #ifndef TENSALLOC_ONNXRUNTIME_ABI_H
 #define TENSALLOC_ONNXRUNTIME_ABI_H
 

@@ -14,7 +14,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Compute returns a C++ object. Only on x86-64 is the place for it an ordinary first argument. */
+/* Compute returns a C++ object through a hidden pointer. On x86-64 that pointer is passed like an
+ * ordinary first argument, so C can pass it on. AArch64, for one, uses a register of its own. */
 #ifdef __x86_64__
 enum { CAN_FORWARD_COMPUTE = true };
 #else
@@ -114,7 +115,7 @@ static const char *find_kernels(const struct ort_api_base *runtime) {
     if (!CAN_FORWARD_COMPUTE) {
         return "they need x86-64";
     }
-    /* The API's version is the minor one. Asking for a later API would print an error. */
+    /* Runtime 1.N has API version N. Asking it for a later version would print an error. */
     const char *dot = strchr(runtime->GetVersionString(), '.');
     long version = dot ? strtol(dot + 1, NULL, 10) : 0;
     if (version < ORT_VERSION_WITH_NODE_NAMES) {
@@ -136,7 +137,7 @@ const char *set_node_scopes(const struct ort_api_base *runtime, bool wanted) {
     }
     if (wanted != are_on) {
         if (!redirect_overrides(&computes, wanted ? (void *)compute_in_scope : NULL)) {
-            /* If they stay redirected, that costs only a little time. */
+            /* Failing to restore the vtables is not reported, since it costs only a little time. */
             return wanted ? "the system forbids changing the runtime's vtables" : NULL;
         }
         are_on = wanted;

@@ -88,8 +88,8 @@ static bool find_library(struct library *library) {
            dl_iterate_phdr(find_segments, library) && library->relocated.end;
 }
 
-/* Whether an object of `type` has the class `base`, which has no bases itself, at `offset`. `type`
- * may be any word, since this is also how a type_info is recognised. */
+/* Whether an object of `type` contains the class `base` at `offset`. `base` must have no bases of
+ * its own. The scan passes arbitrary words as `type`, and all but a type_info give false. */
 static bool has_base_at(const struct library *library, const struct type_info *type,
                         const char *base, intptr_t offset) {
     if (!contains(library->relocated, type, offsetof(struct type_info, only_base)) ||
@@ -126,8 +126,9 @@ static size_t scan(const struct library *library, const char *base, size_t slot,
             !has_base_at(library, type, base, -offset_to_start)) {
             continue;
         }
-        /* A pure method leads out of the library's code. Words in a type_info can look like the
-         * two before a vtable, so a second slot must lead into that code in either case. */
+        /* The slot of a pure method points outside the library's code, at __cxa_pure_virtual. Words
+         * inside a type_info can look like the two before a vtable, so both branches also require
+         * another slot to point at the library's code. */
         bool is_code = contains(library->code, vtable[slot], 1);
         if (type->kind == library->no_base_kind) {
             is_pure = is_pure || (!is_code && contains(library->code, vtable[slot + 1], 1));

@@ -1,5 +1,4 @@
-/* _native.Profile: owns a ta_profile, which begins when the object is made or is read from a trace.
- */
+/* _native.Profile owns a ta_profile. Making one begins a profile, and read() loads a trace. */
 #include "native.h"
 
 #include <stdlib.h>
@@ -12,7 +11,7 @@ typedef struct {
 
 static ta_profile *profile_of(PyObject *self) { return ((profile_object *)self)->profile; }
 
-/* Takes over the result of a call that makes a profile. */
+/* Returns an object that owns `profile`. If that is NULL, raises the last tensalloc error. */
 static PyObject *wrap_profile(PyTypeObject *type, ta_profile *profile) {
     if (!profile) {
         return raise_last_error();
@@ -36,7 +35,7 @@ static PyObject *profile_new(PyTypeObject *type, PyObject *arguments,
     if (trace_path != Py_None && !PyArg_Parse(trace_path, "y", &options.trace_path)) {
         return NULL;
     }
-    /* A report lists a device once it has a profiled allocator, and "cpu" is always listed. */
+    /* A report lists only devices with a profiled allocator, and "cpu" must be listed. */
     return shared_allocator() ? wrap_profile(type, ta_profile_begin(&options)) : NULL;
 }
 

@@ -8,7 +8,8 @@ static PyObject *format_size(PyObject *Py_UNUSED(module), PyObject *number) {
     return PyErr_Occurred() ? NULL : PyUnicode_FromString(ta_format_size(size).text);
 }
 
-/* The buffer list of `device`, or without one Perfetto's JSON. The descriptor stays open. */
+/* Converts the trace at `path` to the buffer list of `device` or, if that is NULL, to Perfetto's
+ * JSON. The descriptor stays open. */
 static PyObject *convert(const char *path, int descriptor, const char *device) {
     int copy = dup(descriptor);
     FILE *out = copy < 0 ? NULL : fdopen(copy, "w");

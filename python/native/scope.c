@@ -9,7 +9,7 @@
 typedef struct entry {
     struct entry *older;
     pthread_t thread;
-    ta_scope *scope; /* NULL if no profile was active; it still pairs with an end */
+    ta_scope *scope; /* NULL if no profile was active; __exit__ still needs an entry */
 } entry;
 
 typedef struct {

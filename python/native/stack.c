@@ -11,20 +11,24 @@
 
 enum { ABSENT = -1 };
 
-/* Byte offsets, on 64-bit platforms. The package is one binary for every Python, so the compiler
- * cannot check them against CPython's headers; find_frame_layout checks them at import instead. */
+/* The byte offsets of the fields that we read in CPython's private structures, on 64-bit platforms.
+ * The package is one binary for every Python, so the compiler cannot check them against CPython's
+ * headers; find_frame_layout checks them at import instead. Comments give CPython's own names. */
 struct layout {
-    long version; /* the first that has it, as the top half of sys.hexversion */
+    long version; /* the first Python with this layout, as the top half of sys.hexversion */
     struct {
         int in_thread;  /* PyThreadState: frame, cframe or current_frame */
         int in_c_frame; /* _PyCFrame: current_frame */
         int in_object;  /* PyFrameObject: f_frame. In 3.10 the object is the frame. */
     } innermost;
     struct {
-        int caller, code, position, first_local;
+        int caller;      /* f_back or previous */
+        int code;        /* f_code or f_executable */
+        int position;    /* f_lasti, prev_instr or instr_ptr */
+        int first_local; /* f_localsplus or localsplus */
     } frame;
     struct {
-        int file, line_table, first_line;
+        int file, line_table, first_line; /* co_filename, co_linetable and co_firstlineno */
         int prologue;     /* _co_firsttraceable: how many instructions set the frame up */
         int instructions; /* co_code_adaptive. In 3.10 a position is an index, not an address. */
     } code;
@@ -38,14 +42,16 @@ static const struct layout layouts[] = {
     {0x030e, {72, ABSENT, 24}, {8, 0, 56, 80}, {112, 136, 68, 192, 208}},
 };
 
-enum { STORED_HASH = 24 }; /* in a str and in bytes; it is -1 until it has been computed */
+/* Where a str and a bytes object keep their hash, which is -1 until it is computed. */
+enum { STORED_HASH = 24 };
 
 /* These are set at import, before any adapter can ask for a frame. */
 static struct layout layout;
 static bool is_checked;
 static const PyTypeObject *code_type;
-/* Each computes its hash once and stores it in the object, where any other thread would store the
- * same value. PyObject_Hash will not do, because it runs the __hash__ of a subclass. */
+/* The hash functions of str and bytes. They are safe without the GIL: their only write is to store
+ * the hash in the object, and any other thread would store the same value. PyObject_Hash will not
+ * do, because it runs the __hash__ of a subclass. */
 static hashfunc hash_str, hash_bytes;
 
 static void *pointer_at(const void *base, int offset) {
@@ -79,7 +85,7 @@ PyObject *file_of(const struct frame *frame) {
     return pointer_at(code_of(frame), layout.code.file);
 }
 
-/* Of the running instruction, in units of two bytes. It is -1 before the first. */
+/* The index of the running instruction, in units of two bytes. It is -1 before the first. */
 static ptrdiff_t index_of(const struct frame *frame) {
     if (layout.code.instructions == ABSENT) {
         return int_at(frame, layout.frame.position);
@@ -92,8 +98,9 @@ static int prologue_of(const PyObject *code) {
     return layout.code.prologue == ABSENT ? 0 : int_at(code, layout.code.prologue);
 }
 
-/* The interpreter's own frames have None for code, or code that is all prologue. Python 3.11.0
- * leaves a frame in the chain while it frees the frame's code. */
+/* The frames that the interpreter makes for itself have either None for code, which this refuses,
+ * or code that is all prologue, which is_running refuses. The count of references is tested because
+ * Python 3.11.0 leaves a frame in the chain while it frees the frame's code. */
 static bool has_code(const struct frame *frame) {
     const PyObject *code = code_of(frame);
     return code && code->ob_type == code_type && code->ob_refcnt != 0;
@@ -226,7 +233,8 @@ static int stop_searches_at_exit(void) {
  * A sample program calls check_sample, which compares what the layout gives with what the public
  * API does. It follows no pointer before it knows that the pointer is right. */
 
-/* `inner` has a cell, which gives it a prologue, and lines that run out of order. */
+/* `inner` has a cell variable, which gives it a prologue of one instruction. Its lines are far
+ * apart and run out of order, so that its line table has large and negative steps. */
 static const char SAMPLE[] = "def outer(check):\n"
                              "    return inner(outer, check)\n"
                              "def inner(first, check):\n"
@@ -325,7 +333,7 @@ static PyObject *check_sample(PyObject *Py_UNUSED(self), PyObject *first_argumen
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-/* A Python that is newer than all the layouts may well have kept the last. */
+/* A Python that is newer than the table gets the last layout, which the check then tests. */
 static void choose_layout(void) {
     PyObject *hexversion = PySys_GetObject("hexversion");
     long version = hexversion ? PyLong_AsLong(hexversion) >> 16 : 0;

@@ -1,8 +1,9 @@
 /* This thread's Python stack, read without the GIL.
  *
- * An op or its caller may hold a lock that another Python thread waits for while that thread has
- * the GIL, so nothing inside an allocation may take the GIL. Nor is there a need: only a thread
- * itself changes its chain of frames, and a frame keeps its code, which is immutable, alive.
+ * Nothing inside an allocation may take the GIL. The op that allocates may hold a lock, and another
+ * thread may be waiting for that lock while it holds the GIL, which would be a deadlock. Reading
+ * without the GIL is safe because only a thread itself changes its chain of frames, each frame
+ * keeps its code alive, and the fields of the code that we read never change.
  *
  * Apart from find_frame_layout, these functions take no lock, allocate nothing and run no Python.
  * So they may be called wherever the interpreter or an extension can call malloc. */
@@ -31,13 +32,13 @@ const char *search_stack(const char *(*search)(const struct frame *innermost));
 /* NULL after the outermost. */
 const struct frame *caller_of(const struct frame *frame);
 
-/* As caller_of, but it may pass over calls in the same file as `frame`. */
+/* As caller_of, but it skips callers whose file name is the same str object as that of `frame`. */
 const struct frame *caller_in_other_file(const struct frame *frame);
 
 /* The first call of `code` from `frame` outwards. NULL if there is none, or if `frame` is NULL. */
 const struct frame *find_call(const struct frame *frame, const PyObject *code);
 
-/* Borrowed. The code must have an argument, which it never rebinds. */
+/* Returns a borrowed reference. The code must have a named argument, and never assign to it. */
 PyObject *first_argument_of(const struct frame *frame);
 
 /* A borrowed str. Without the GIL, use only PyUnicode_GetLength and PyUnicode_ReadChar on it. */
@@ -46,8 +47,9 @@ PyObject *file_of(const struct frame *frame);
 /* This takes time in proportion to the length of the code. */
 int line_of(const struct frame *frame);
 
-/* Hashes of all that file_of and line_of depend on, in constant time. They are made from contents
- * and not from addresses, so code that takes the address of dead code does not take its keys. */
+/* Keys for caching the results of file_of and line_of. They take constant time after their first
+ * use on a code object. They hash contents and not addresses, because a new code object may be put
+ * at the address of a freed one. */
 uint64_t file_key(const struct frame *frame);
 uint64_t line_key(const struct frame *frame);
 

@@ -51,8 +51,9 @@ void append_str(struct text *text, PyObject *str, Py_ssize_t start) {
     }
 }
 
-/* ---- Keeping ----
- * Everything is published with one atomic write, so a fork finds the table whole. */
+/* ---- The table of lasting texts ----
+ * Each change becomes visible through one atomic write. So the table needs no lock, and a forked
+ * child never finds it half changed. It uses mmap, because malloc may be the caller. */
 
 enum { CHUNK_SIZE = 256 << 10, MOST_CHUNKS = 256, BUCKETS = 8192 };
 
@@ -80,7 +81,7 @@ static char *chunk_at(size_t index) {
     return chunks[index];
 }
 
-/* Zeroed memory, or NULL. */
+/* Returns zeroed memory for a text and its terminator, or NULL. */
 static struct kept *make_room(size_t text_size) {
     size_t size = (sizeof(struct kept) + text_size + 1 + 7) & ~(size_t)7;
     size_t start;

@@ -74,7 +74,8 @@ class Buffer:
     def _hold(self, handle: BufferHandle) -> None:
         self._handle = handle
         self._info = _Info(*handle.describe())
-        self._producer: Any = None  # of device memory: only it knows which stream writes there
+        # The tensor that device memory was imported from. Only it knows which stream writes there.
+        self._producer: Any = None
 
     @property
     def address(self) -> int:

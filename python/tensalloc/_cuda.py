@@ -7,7 +7,8 @@ from pathlib import Path
 
 
 def has_driver() -> bool:
-    # Loading is safe before a fork. Only cuInit is not, and counting the devices would call it.
+    # This does not count the devices, which needs cuInit, after which a forked child cannot use
+    # CUDA. Only loading the driver does no such harm.
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -1,4 +1,4 @@
-"""The end of a guarded run. python/native/guard.c does the reporting."""
+"""Runs the guard's last check when the process exits. python/native/guard.c does the reporting."""
 
 import atexit
 import os

@@ -18,8 +18,8 @@ def call_after_import(name: str, callback: Callable[[str], None]) -> None:
 class _Finder:
     """Lets the other finders find the module, and wraps the loader that they give.
 
-    It stays on sys.meta_path: a search need not lead to an import, and removing an entry can make
-    another thread's search skip the next one.
+    It is never removed from sys.meta_path. The script may search for the module without importing
+    it, and removing an entry can make another thread's search skip the next finder.
     """
 
     def __init__(self, name: str, callback: Callable[[str], None]) -> None:

@@ -29,15 +29,19 @@ def note_script_folder() -> None: ...  # lines are named relative to sys.path[0]
 # Starts naming modules afresh as Module.__call__ is called, or stops if given None. Returns the
 # address of model.c's module_path, or None if there will be no names.
 def watch_modules(module_call: object, /) -> int | None: ...
-def mark_files(prefix: str, are_users: bool, /) -> None: ...  # for user_line; the longest wins
+
+# Tells user_line whether the files under `prefix` are the user's. The longest prefix decides.
+def mark_files(prefix: str, are_users: bool, /) -> None: ...
 def numpy_install(array_api: object, /) -> None: ...  # NumPy's _ARRAY_API capsule
 def numpy_set_profiling(active: bool, /) -> None: ...
 def onnxruntime_prepare(thrower: int, /) -> None: ...  # the address of __throw_runtime_error
-def onnxruntime_set_profiling(active: bool, by_node: bool, /) -> str | None: ...  # why not by node
+
+# Returns the reason why nodes get no scopes, or None if there is no problem.
+def onnxruntime_set_profiling(active: bool, by_node: bool, /) -> str | None: ...
 def onnxruntime_call_in_scope(
     name: str, holds_nodes: bool, function: Callable[..., _Result], args: object, kwargs: object, /
 ) -> _Result: ...
-def onnxruntime_trim() -> None: ...  # the host only
+def onnxruntime_trim() -> None: ...  # leaves the GPUs alone
 
 @final
 class BufferHandle:  # a reference to a ta_buffer; `device` is -1 for the host
@@ -53,7 +57,7 @@ class BufferHandle:  # a reference to a ta_buffer; `device` is -1 for the host
     def describe(self) -> tuple[int, int, tuple[int, ...], int, int, int]: ...
 
 @final
-class DeviceBuffer:  # freed on `stream` when it dies, until when it holds `stream_owner`
+class DeviceBuffer:  # keeps `stream_owner` alive, and frees its memory on `stream` when it dies
     def __new__(
         cls, size: int, device: int, stream: int, stream_owner: object, /
     ) -> DeviceBuffer: ...

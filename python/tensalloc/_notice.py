@@ -10,7 +10,8 @@ def write_stderr(text: str) -> None:
     """Write to the process's standard error, even if the script has replaced sys.stderr."""
     data = text.encode(errors="backslashreplace")
     with contextlib.suppress(OSError):  # closed, or a pipe that nobody reads
-        # A file that the script has opened in its place is not inheritable.
+        # The script may have closed standard error and opened a file that got its number. Python's
+        # files are not inheritable, which is how this avoids writing into one.
         while data and os.get_inheritable(STDERR):
             data = data[os.write(STDERR, data) :]
 

@@ -36,7 +36,8 @@ class profile(_native.Block):
         self._recording: _native.Profile | None = None
         self._active = False
         self._steps = StepRule()
-        # The process that has yet to warn if the trace stops. A forked child is not that one.
+        # The id of the process that should warn if the trace stops, so that a forked child does
+        # not. It becomes None once the warning has been given.
         self._trace_watcher = None if trace is None else os.getpid()
 
     def __enter__(self) -> "profile":
@@ -67,7 +68,8 @@ class profile(_native.Block):
         recording = self._begun()
         if not self._active:
             return
-        # In this order, because another thread may begin a profile as soon as this one ends.
+        # The adapters stop first. Another thread may begin a profile as soon as the recording has
+        # ended, and stopping them after that would stop them for the new profile.
         try:
             _adapters.stop_profiling()
         finally:

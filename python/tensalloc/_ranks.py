@@ -23,7 +23,7 @@ def rank() -> int | None:
             continue
         size = next(filter(None, map(_number, size_variables)), None)
         if size is None and rank_variable == "SLURM_PROCID" and "SLURM_JOB_ID" in os.environ:
-            size = 1  # a batch script: srun always gives the size
+            size = 1  # srun always sets the size, so this is a batch script running alone
         if number > 0 or size != 1:
             return number
     return None

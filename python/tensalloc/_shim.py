@@ -1,4 +1,8 @@
-"""Compiles a C++ shim against the user's copy of a framework, once, and loads it."""
+"""Compiles a shim against the user's copy of a framework, once, and loads it.
+
+A shim is the C++ part of an adapter. It uses classes that change between a framework's versions, so
+it cannot be compiled in advance.
+"""
 
 import contextlib
 import ctypes
@@ -32,7 +36,7 @@ class Shim:
 
     framework: str
     version: str
-    revision: str  # tells apart builds of the framework that have one version
+    revision: str  # tells apart builds of the framework that have the same version
     source: Path
     include_folders: tuple[Path, ...]
     library_folders: tuple[Path, ...]
@@ -53,12 +57,12 @@ class Shim:
 
     def _load_from(self, folder: Path) -> ctypes.PyDLL:
         path = folder / self._file_name()
-        if library := _load_if_sound(path):
+        if library := _load_if_intact(path):
             return library
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(path.with_suffix(".lock")):
             # Whoever held the lock may have built it.
-            if library := _load_if_sound(path):
+            if library := _load_if_intact(path):
                 return library
             self._build(path)
             return ctypes.PyDLL(str(path))
@@ -78,7 +82,7 @@ class Shim:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix="building-") as folder:
             draft = Path(folder, path.name)
             self._compile(compiler, draft)
-            _seal(draft)
+            _append_digest(draft)
             draft.replace(path)
 
     def _compile(self, compiler: list[str], output: Path) -> None:
@@ -147,14 +151,17 @@ def _locked(path: Path) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _seal(path: Path) -> None:
-    """Append the file's digest, which the loader ignores. dlopen can crash on a damaged file."""
+def _append_digest(path: Path) -> None:
+    """Let _load_if_intact detect a damaged file, on which dlopen can crash.
+
+    The loader ignores bytes at the end of a library.
+    """
     digest = hashlib.sha256(path.read_bytes()).digest()
     with path.open("ab") as file:
         file.write(digest)
 
 
-def _load_if_sound(path: Path) -> ctypes.PyDLL | None:
+def _load_if_intact(path: Path) -> ctypes.PyDLL | None:
     with contextlib.suppress(OSError):  # missing, or built where the C++ runtime was newer
         content = path.read_bytes()
         if hashlib.sha256(content[:-_DIGEST_SIZE]).digest() == content[-_DIGEST_SIZE:]:

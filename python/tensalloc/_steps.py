@@ -1,4 +1,4 @@
-"""Decides which of the signs that a program gives are the ends of its iterations."""
+"""Decides which optimizer updates, and which calls of profile.step(), end an iteration."""
 
 import threading
 import weakref
@@ -14,8 +14,9 @@ _UNNAMED = _Unnamed()
 class StepRule:
     """Each method returns whether the event ends a step.
 
-    Where optimizers take turns, as in a GAN, only one of them counts: the latest to join, which is
-    the last of an iteration. If another steps twice without it, that one counts from then on.
+    Where optimizers take turns, as in a GAN, only one of them ends steps. It is the one that was
+    seen for the first time most recently, since that one comes last in an iteration. If another
+    optimizer updates twice while it does not, the other ends steps from then on.
     """
 
     def __init__(self) -> None:
@@ -23,10 +24,10 @@ class StepRule:
         self._by_hand = False
         self._known: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._counting: weakref.ref[object] | None = None
-        self._stepped_since: set[int] = set()  # the ids of the others, since the last step
+        self._stepped_since: set[int] = set()  # ids of the others that have updated since it did
 
     def marked_by_hand(self) -> bool:
-        # The first mark follows the optimizer's, which has counted this iteration already.
+        # If an optimizer updated before the first call of step(), it has ended this step already.
         counted = not self._by_hand and self._counting is not None
         self._by_hand = True
         return not counted

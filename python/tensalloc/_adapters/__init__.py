@@ -1,6 +1,7 @@
-"""The frameworks that can run on tensalloc, and which of them do.
+"""Installs the frameworks' adapters, and tells them when a profile begins and ends.
 
-A framework's adapter is the module of the same name in this package, and fits `Adapter`.
+A framework's adapter is the module of the same name in this package, and has the functions of
+`Adapter`. docs/architecture.md says what each one hooks and relies on.
 """
 
 import importlib

@@ -19,11 +19,12 @@ def set_profiling(active: bool) -> None:
 def _allocate(size: int) -> cupy.cuda.MemoryPointer:
     device = cupy.cuda.runtime.getDevice()
     stream = cupy.cuda.get_current_stream(device)
-    # The buffer keeps the stream alive, and is freed on it: the order that CuPy's own pool gives.
+    # The buffer keeps the stream alive and is freed on it. So, as in CuPy's own pool, its memory is
+    # not reused before the work already queued on that stream.
     try:
         buffer = _native.DeviceBuffer(size, device, stream.ptr, stream)
     except MemoryError:
-        gc.collect()  # arrays in dead cycles may hold what is missing
+        gc.collect()  # unreachable arrays in reference cycles may still hold memory
         try:
             buffer = _native.DeviceBuffer(size, device, stream.ptr, stream)
         except MemoryError as cause:

@@ -45,7 +45,7 @@ def _install_once() -> None:
     _native.onnxruntime_prepare(ctypes.cast(thrower, ctypes.c_void_p).value or 0)
     try:
         onnxruntime.SessionOptions().register_custom_ops_library(_native.__file__)
-    except Exception as error:  # the runtime's errors have no base of their own
+    except Exception as error:  # the runtime's exceptions have no narrower common base class
         raise RuntimeError(f"ONNX Runtime has refused the allocator: {error}") from None
     onnxruntime_options.watch_registered_arenas()
     onnxruntime_shrink.watch_run_options()
@@ -80,7 +80,8 @@ def _wrap_run(run: _Method, options_position: int) -> _Method:
     def in_scope(*args: Any, **kwargs: Any) -> Any:
         return _in_scope("InferenceSession.run", run, args, kwargs, holds_nodes=True)
 
-    call = run if run.__name__ == "run_async" else in_scope  # that one returns before the work
+    # run_async returns before the work is done, so a scope around it would hold nothing.
+    call = run if run.__name__ == "run_async" else in_scope
 
     @functools.wraps(run)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

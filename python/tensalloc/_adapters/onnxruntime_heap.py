@@ -1,7 +1,8 @@
 """Returns to the system what loading an ONNX model has left free in malloc's heap.
 
 Loading copies the weights several times, and glibc keeps the pages of the copies that were freed.
-The runtime's own arena comes from malloc and so reuses them. Ours would come on top of them.
+The runtime's own arena comes from malloc and so reuses them. Our pool maps its own memory, so
+those pages would stay in the process unused.
 """
 
 import ctypes

@@ -16,8 +16,9 @@ from tensalloc._notice import notice
 _USE_ENV_ALLOCATORS = "session.use_env_allocators"
 
 _lock = threading.RLock()
-# For the options that sessions are being made with: the user's enable_mem_pattern, once for each
-# such session. Threads may share options, and only the first of them finds the user's value there.
+# Maps a SessionOptions to the user's value of enable_mem_pattern, repeated once for each session
+# that is being made with it. Threads may share options: the first saves the user's value, which the
+# others can no longer read from the options, and the last restores it.
 _wanted_patterns: dict[Any, list[bool]] = {}
 _has_own_arena = False
 

@@ -19,7 +19,8 @@ from tensalloc import _native
 
 _SHRINK = "memory.enable_memory_arena_shrinkage"  # its value is a list such as "cpu:0;gpu:0"
 _CPU_ARENA = re.compile(r"cpu(:|:0+(:.*)?)?")  # the spellings that the runtime accepts
-# Versions 1.23 and 1.24 pass over a missing arena once they have found one. Version 1.32 does not.
+# Versions 1.23 and 1.24 accept "cpu:0;gpu:0" in a session without a GPU, because they ignore a
+# missing arena once they have found another. Version 1.32 does not.
 _MAY_SKIP_MISSING_ARENAS = tuple(map(int, __version__.split(".")[:2])) < (1, 32)
 _PROVIDERS_WITHOUT_DEVICE = {"CPUExecutionProvider", "AzureExecutionProvider"}
 
@@ -89,7 +90,8 @@ def _record_of(options: Any) -> _Record:
     record = _records.get(options)
     if record is None:
         record = _records[options] = _Record(is_complete=False)
-        # This is not asked at each run, because a missing entry costs as much as a small model.
+        # This is asked only once, because the exception for a missing entry takes as long as
+        # running a small model.
         with contextlib.suppress(RuntimeError):
             record.add_entry(_SHRINK, options.get_run_config_entry(_SHRINK))
     return record
@@ -103,14 +105,17 @@ def is_asked_for(options: object) -> bool:
 def run_and_trim(
     call: Callable[..., Any], method: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    """Do a run that `is_asked_for` a shrink, through `call`, which takes what `method` does."""
+    """Do a run whose options ask to shrink the CPU arena, and trim when it has ended.
+
+    `call` does the run. `method` is the runtime's own method, whose signature names the arguments.
+    """
     bound = _signature_of(method).bind(*args, **kwargs)
     options = bound.arguments["run_options"]
     record = _record_of(options)
     accepted = bound.arguments["run_options"] = _without_cpu_arena(args[0], options, record)
 
     def finish() -> None:
-        with contextlib.suppress(ValueError):  # not a copy
+        with contextlib.suppress(ValueError):  # the user's own options were used
             record.running_copies.remove(accepted)
         _native.onnxruntime_trim()
 
@@ -141,7 +146,8 @@ def _without_cpu_arena(session: Any, options: Any, record: _Record) -> Any:
     if _MAY_SKIP_MISSING_ARENAS and set(session.get_providers()) <= _PROVIDERS_WITHOUT_DEVICE:
         entries[_SHRINK] = ""
     if not record.is_complete:
-        # A copy could lack a LoRA adapter, and give other results. The runtime logs this change.
+        # These options may hold a LoRA adapter that was never recorded, and a copy without it would
+        # give other results. So the user's own options are changed, which the runtime logs.
         if options.get_run_config_entry(_SHRINK) != entries[_SHRINK]:
             _add_entry(options, _SHRINK, entries[_SHRINK])
         return options
@@ -152,7 +158,7 @@ def _without_cpu_arena(session: Any, options: Any, record: _Record) -> Any:
         _add_entry(copy, key, value)
     for adapter in record.adapters:
         copy.add_active_adapter(adapter)
-    # In this order, the copy cannot miss another thread's request to terminate.
+    # The copy is listed before the flag is read, so it cannot miss another thread setting the flag.
     record.running_copies.append(copy)
     if options.terminate:
         copy.terminate = True

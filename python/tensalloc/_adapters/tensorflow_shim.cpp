@@ -44,9 +44,10 @@ using Scope = std::unique_ptr<ta_scope, EndScope>;
 
 // ---- Live and peak bytes ----
 
-// Keeps both exactly, without a counter that every thread writes. What is stored is the peak and
-// the headroom below it, which is split among the CPUs. A free adds to its CPU's share and an
-// allocation takes from it, so only an allocation that may set a new peak needs the lock.
+// Counts both exactly, without one counter that every thread writes. It stores the peak, and the
+// headroom: the peak minus the live bytes. Each CPU has a share of the headroom. A free adds to its
+// CPU's share and an allocation takes from a share, so only an allocation that no share can cover,
+// and which may therefore set a new peak, needs the lock.
 class Usage {
 public:
     struct Bytes {
@@ -233,7 +234,8 @@ public:
 };
 
 // The registry's Register() aborts the process once an allocator has been chosen, and there is no
-// way to ask first. So this does its work, with the check and under its lock.
+// way to ask first. So this repeats its work through the registry's private members, under the
+// registry's lock, and returns false where Register() would abort.
 bool register_allocator() {
     auto *registry = tsl::AllocatorFactoryRegistry::singleton();
     const std::lock_guard<absl::Mutex> lock(registry->mu_);
@@ -287,7 +289,7 @@ void explain_exhaustion(tf::OpKernelContext &context) {
         ta_error_code() == TA_ERROR_OUT_OF_MEMORY) {
         status = {status.code(),
                   std::string(status.message()) + "\ntensalloc: " + ta_error_message()};
-        ta_set_error(TA_OK, "%s", ""); // or a kernel around this one would say it again
+        ta_set_error(TA_OK, "%s", ""); // so that an enclosing kernel does not add it again
     }
 }
 
@@ -299,7 +301,7 @@ public:
           gpu_options_(options.config.gpu_options()) {}
 
 #ifdef WITH_GPU
-    // As the device that this one replaces: what a GPU will copy goes in pinned memory.
+    // Like the device that this one replaces, it puts what a GPU will copy in pinned memory.
     tf::Allocator *GetAllocator(tf::AllocatorAttributes wanted) override {
         if (wanted.gpu_compatible() || gpu_options_.force_gpu_compatible()) {
             return tf::GPUProcessState::singleton()->GetGpuHostAllocator(gpu_options_, NumaNode());
@@ -318,8 +320,9 @@ public:
         explain_exhaustion(*context);
     }
 
-    // These kernels call functions or wait for others. A function's nodes may run on this thread
-    // or another, and as a user scope this one leaves them holding their own buffers either way.
+    // Asynchronous kernels call functions or wait for other kernels. They get a user scope, because
+    // an op would count as the holder of the buffers of any nodes that run inside it on this
+    // thread.
     void ComputeAsync(tf::AsyncOpKernel *kernel, tf::OpKernelContext *context,
                       tf::AsyncOpKernel::DoneCallback done) override {
         if (!profiling.load(std::memory_order_relaxed)) {
@@ -340,7 +343,8 @@ private:
     const tf::GPUOptions gpu_options_;
 };
 
-// TensorFlow reads its variables as it makes its first device, which is long after the install.
+// This cannot be checked at the install, because TensorFlow reads its environment variables only
+// when it makes its first device.
 void report_if_bypassed(tf::Allocator &chosen) {
     static std::atomic<bool> reported;
     if (chosen.Name() != NAME && !reported.exchange(true)) {

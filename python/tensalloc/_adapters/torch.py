@@ -57,7 +57,7 @@ def _prepare_for_profiles() -> None:
 
 
 def _generated_code() -> tuple[str, ...]:
-    """Return how the names begin of the files that torch.fx and Inductor write."""
+    """Return the prefixes of the names of the files that torch.fx and Inductor generate."""
     cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     default = os.path.join(os.environ.get("TMPDIR") or "/tmp", "torchinductor_")
     return "<eval_with_key>", os.path.join(os.path.abspath(cache), "") if cache else default
@@ -69,7 +69,7 @@ def _after_optimizer_step(optimizer: object, *_arguments: object) -> None:
 
 
 def _is_inside_another_step(step: FrameType) -> bool:
-    """Tell the step of a base class or a wrapped optimizer, which is part of its caller's."""
+    """Say whether another optimizer's step called this one, as a wrapper or a subclass does."""
     frame = step.f_back
     while frame is not None and frame.f_code is not step.f_code:
         frame = frame.f_back
@@ -78,7 +78,7 @@ def _is_inside_another_step(step: FrameType) -> bool:
 
 def _install_on_cuda(cuda_version: str) -> bool:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        return False  # the shim would say the same, after it had been compiled
+        return False  # it is too late, and there is no need to compile the shim to learn that
     try:
         library = _cuda_shim(cuda_version).load()
     except RuntimeError as error:

@@ -23,7 +23,7 @@ using c10::CachingDeviceAllocator::DeviceStats;
 // Gives a device's allocator, or null with the error set. The first call initialises CUDA.
 using DeviceLookup = ta_allocator *(*)(int device);
 
-// torch_shim.cpp's, which says where in the program the allocation that follows is.
+// A function of torch_shim.cpp. It gives the running op its line and module, before it allocates.
 using LabelRunningOp = void (*)();
 
 // ---- PyTorch's statistics, in the terms of its own allocator ----
@@ -38,7 +38,7 @@ constexpr std::array counted_stats = {
     &DeviceStats::requested_bytes,
 };
 
-class Ledger {
+class Counters {
 public:
     using Change = void (Stat::*)(size_t);
 
@@ -107,7 +107,7 @@ struct Device {
     std::atomic<ta_allocator *> allocator;
     std::atomic<double> fraction = 1;
     std::atomic<size_t> limit = no_limit;
-    Ledger ledger;
+    Counters counters;
 
     ta_stats pool_stats() const {
         ta_stats stats{};
@@ -120,11 +120,12 @@ struct Device {
 
     size_t room_under_limit() {
         const size_t cap = limit;
-        return cap == no_limit ? cap : cap - std::min(cap, ledger.allocated_bytes());
+        return cap == no_limit ? cap : cap - std::min(cap, counters.allocated_bytes());
     }
 };
 
-// A subclass, because the plug-in's own statistics throw and it has no hook for them.
+// PyTorch's pluggable allocator throws when asked for statistics, and has no hook for them. So this
+// is a subclass of it, and not just a set of callbacks.
 class DeviceAllocator final : public pluggable::CUDAPluggableAllocator {
 public:
     DeviceAllocator(DeviceLookup lookup, LabelRunningOp label_running_op)
@@ -141,7 +142,7 @@ public:
 
     std::string name() override { return "tensalloc"; }
 
-    // The plug-in keeps one record for all empty buffers, and would refuse the second free.
+    // The base class keeps one record for all empty buffers, and would refuse the second free.
     void raw_delete(void *ptr) override {
         if (ptr) {
             CUDAPluggableAllocator::raw_delete(ptr);
@@ -185,7 +186,7 @@ public:
 
     DeviceStats getDeviceStats(DeviceIndex index) override {
         Device &source = device(index);
-        DeviceStats stats = source.ledger.read();
+        DeviceStats stats = source.counters.read();
         stats.active = stats.allocation;
         stats.active_bytes = stats.allocated_bytes;
         stats.max_split_size = -1; // PyTorch's "unlimited"
@@ -194,7 +195,8 @@ public:
         if (ta_allocator *allocator = source.allocator) {
             require(ta_cuda_peak_reserved(allocator, &peak) == TA_OK);
         }
-        // Scripts subtract allocated from reserved, and a graph's memory is in no pool.
+        // Scripts subtract allocated from reserved, so reserved must not be the smaller. It could
+        // be, because the memory of a CUDA graph is in no pool.
         const auto &allocated = stats.allocated_bytes[all_pools];
         auto &reserved = stats.reserved_bytes[all_pools];
         reserved.current =
@@ -204,13 +206,15 @@ public:
     }
 
     void resetPeakStats(DeviceIndex index) override {
-        device(index).ledger.reset_peaks();
+        device(index).counters.reset_peaks();
         if (ta_allocator *allocator = device(index).allocator) {
             require(ta_cuda_reset_peak_reserved(allocator) == TA_OK);
         }
     }
 
-    void resetAccumulatedStats(DeviceIndex index) override { device(index).ledger.reset_totals(); }
+    void resetAccumulatedStats(DeviceIndex index) override {
+        device(index).counters.reset_totals();
+    }
 
 private:
     Device &device(DeviceIndex index) {
@@ -242,7 +246,7 @@ private:
                     ta_error_code() == TA_ERROR_OVERFLOW);
             throw_out_of_memory(size, index, ta_error_message());
         }
-        source.ledger.count(&Stat::increase, size);
+        source.counters.count(&Stat::increase, size);
         tell_torch_profiler(ptr, static_cast<int64_t>(size), index);
         return ptr;
     }
@@ -250,7 +254,7 @@ private:
     // `stream` is the one that allocated the buffer.
     void free_buffer(void *ptr, size_t size, DeviceIndex index, cudaStream_t stream) {
         Device &source = device(index);
-        source.ledger.count(&Stat::decrease, size);
+        source.counters.count(&Stat::decrease, size);
         tell_torch_profiler(ptr, -static_cast<int64_t>(size), index);
         ta_free_async(source.allocator, ptr, stream);
     }
@@ -267,9 +271,9 @@ private:
     [[noreturn]] void throw_out_of_memory(size_t size, DeviceIndex index, const std::string &why) {
         const std::string message = "CUDA out of memory. tensalloc: " + why;
         Device &source = device(index);
-        source.ledger.count_refusal();
+        source.counters.count_refusal();
         c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size),
-                                         source.ledger.allocated_bytes(), reserved_bytes(source),
+                                         source.counters.allocated_bytes(), reserved_bytes(source),
                                          {c10::DeviceType::CUDA, index});
         C10_THROW_ERROR(OutOfMemoryError, message);
     }
@@ -277,7 +281,7 @@ private:
     void tell_torch_profiler(void *ptr, int64_t change, DeviceIndex index) {
         if (c10::memoryProfilingEnabled()) {
             Device &source = device(index);
-            c10::reportMemoryUsageToProfiler(ptr, change, source.ledger.allocated_bytes(),
+            c10::reportMemoryUsageToProfiler(ptr, change, source.counters.allocated_bytes(),
                                              reserved_bytes(source),
                                              {c10::DeviceType::CUDA, index});
         }

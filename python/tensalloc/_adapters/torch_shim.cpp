@@ -31,7 +31,8 @@ using Scope = std::unique_ptr<ta_scope, EndScope>;
 
 // ---- Where an op is in the program ----
 
-// Each gives text that is never freed, or null. Null themselves while their switch is off.
+// Each of these functions returns text that is never freed, or null. The pointer to a function is
+// itself null while the profile does not want that label.
 using Finder = const char *(*)();
 std::atomic<Finder> find_line;
 std::atomic<Finder> find_module;
@@ -62,7 +63,7 @@ void label(ta_scope *scope, Place place, const char *phase) {
 
 // ---- The forward op behind each backward node ----
 
-// A copy that is never freed. An op's own name may go when the op ends.
+// Returns a copy of `name` that is never freed, since an op's own name may be freed when it ends.
 const char *lasting_name(const char *name) {
     constexpr size_t most_probes = 64;
     // Open addressing without a lock, which a fork could leave held.
@@ -90,7 +91,10 @@ struct Origin {
     Place place;
 };
 
-// A ring of the latest nodes. A node is known by its thread, and its number on that thread.
+// Remembers which forward op made each of the latest backward nodes, in a ring. PyTorch identifies
+// a node by the thread that made it and a sequence number on that thread. There is no lock: a
+// writer clears an entry's key first and sets it last, and a reader checks the key before and
+// after.
 class Origins {
 public:
     static constexpr uint64_t capacity = 65536;
@@ -133,14 +137,15 @@ private:
     std::array<Entry, capacity> entries;
 } origins;
 
-// ---- Labels, put on when an op first allocates, since most never do ----
+// ---- Labels ----
+// An op is labelled only when it first allocates, since most ops never do.
 
-// An ATen op that is in no other. All the ops inside it have its place.
+// An outermost ATen op. The ops inside it share its line and module.
 struct Call {
     ta_scope *scope;
     uint64_t first_node; // the number that its first backward node will have
     bool labelled;
-    Place place; // once labelled
+    Place place; // valid once `labelled` is set
 };
 
 // The evaluation of a backward node.
@@ -199,8 +204,8 @@ void free_buffer(void *ptr) {
     }
 }
 
-// oneDNN frees through whichever allocator is current, even what it got before the install. A
-// tensor carries its own deleter, so only this rarer path pays for asking whose buffer it is.
+// oneDNN frees through whichever allocator is current, even buffers that it got before the install,
+// so this must ask whose buffer it is. A tensor carries its own deleter, and needs no such test.
 void free_raw_buffer(void *ptr) {
     if (ta_owns(allocator, ptr)) {
         free_buffer(ptr);
@@ -264,7 +269,7 @@ struct OpContext final : at::ObserverContext {
 };
 
 // ATen ops and backward nodes are nearly all the ops there are, and PyTorch ends them on their own
-// thread, innermost first. So they go on a stack, which spares each a context from malloc.
+// thread, innermost first. So they go on a stack, which saves allocating an OpContext for each.
 struct NestedOp {
     const at::RecordFunction *op;
     ta_scope *scope;
@@ -304,8 +309,9 @@ struct NestedOps {
 };
 thread_local NestedOps nested_ops;
 
-// A custom function, a compiled region or another library's op. Python can end some of these on
-// any thread, so nothing may point at them, and they are labelled at once.
+// Begins a custom function, a compiled region or another library's op. Python can end some of these
+// on any thread, so `running` must not point at one. They are therefore labelled at once, and not
+// at their first allocation.
 std::unique_ptr<OpContext> begin_other_op(const at::RecordFunction &op) {
     auto context = std::make_unique<OpContext>(op, TA_SCOPE_OP);
     const Place place = Place::here();
@@ -320,8 +326,8 @@ std::unique_ptr<OpContext> begin_other_op(const at::RecordFunction &op) {
     return context;
 }
 
-// Optimizers mark themselves as user code does. As ops, they are named as the holders of their
-// state, and not the aten::zeros_like or aten::clone that made it.
+// Begins a record_function region. Optimizers use these too, but theirs become ops, so that a
+// report names the optimizer as the holder of its state, and not the aten::zeros_like that made it.
 std::unique_ptr<OpContext> begin_marked_region(const at::RecordFunction &op) {
     const char *name = op.name();
     if (!starts_with(name, "Optimizer.step#") && !starts_with(name, "Optimizer.zero_grad#")) {
@@ -335,7 +341,8 @@ std::unique_ptr<OpContext> begin_marked_region(const at::RecordFunction &op) {
 std::unique_ptr<at::ObserverContext> begin_op(const at::RecordFunction &op) {
     // An op inside a parallel loop gets no scope. The op that runs the loop then stays the
     // innermost one, and a worker cannot attach to some call that another thread is making.
-    // Nor does a collective that goes on in the background, while this thread does other work.
+    // An asynchronous op, such as a collective, gets none either, because it goes on in the
+    // background while this thread does other work.
     if (at::in_parallel_region() || op.isAsync()) {
         return nullptr;
     }
@@ -349,7 +356,8 @@ std::unique_ptr<at::ObserverContext> begin_op(const at::RecordFunction &op) {
     const auto [call, evaluation] = running;
     const char *name = op.name();
     if (op.scope() == at::RecordScope::BACKWARD_FUNCTION && evaluation) {
-        // The evaluation goes on after the node, to sum its results. A hook may have run before.
+        // The labels go on the evaluation, which also sums the node's results afterwards. A hook
+        // may have labelled it before the forward op was known, so it is labelled again.
         *evaluation = {evaluation->scope, false, origins.of(op)};
         stack.begin(op, name);
     } else if (starts_with(name, "aten::")) {

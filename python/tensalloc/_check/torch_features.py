@@ -47,17 +47,17 @@ def check_record_stream() -> None:
     side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
     # The first round loads the kernels, which waits for the device and would hide a race.
     for _ in range(2):
-        witness, victim = new_bytes(MIB).fill_(0), new_bytes(MIB).fill_(1)
+        copy, source = new_bytes(MIB).fill_(0), new_bytes(MIB).fill_(1)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             torch.cuda._sleep(DELAY_CYCLES)  # type: ignore[no-untyped-call]
-            witness.copy_(victim)
-        victim.record_stream(side)
-        del victim
-        intruders = [new_bytes(MIB).fill_(2) for _ in range(4)]
+            copy.copy_(source)
+        source.record_stream(side)
+        del source
+        later_tensors = [new_bytes(MIB).fill_(2) for _ in range(4)]
         torch.cuda.synchronize()
-        expect(witness.eq(1).all(), "a tensor was reused in spite of record_stream")
-        del intruders
+        expect(copy.eq(1).all(), "a tensor was reused in spite of record_stream")
+        del later_tensors
 
 
 def check_graph() -> None:

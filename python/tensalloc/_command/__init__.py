@@ -8,9 +8,9 @@ from typing import NoReturn
 from tensalloc import __version__
 from tensalloc._command.interpreter import Script
 
-# Each command is a module of this package, and the function in it that takes the arguments. It
-# parses them itself, since most are meant for another program. Only the chosen one is imported,
-# because under `run` every module stays in the memory of the user's job.
+# Each command is a module of this package. This maps it to the function that takes its arguments.
+# Commands parse their own, since `run` and `bench` pass most on to another program. Only the chosen
+# module is imported, because under `run` every module stays in the memory of the user's job.
 _COMMANDS = {"run": "prepare", "report": "main", "diff": "main", "bench": "main", "check": "main"}
 
 _HELP = """\
@@ -25,8 +25,8 @@ commands:
 
 
 def main() -> None:
-    # A script starts here, after the functions that prepared it have returned. TensorFlow looks up
-    # the line of every frame on the stack for each eager op, and theirs cost tiny ops 6%.
+    # A script starts here, so that the functions that prepared it are no longer on the stack. For
+    # each eager op TensorFlow looks up the line of every frame, and those would slow tiny ops 6%.
     if script := _do_command():
         script()
 

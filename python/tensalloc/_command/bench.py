@@ -1,4 +1,4 @@
-"""`tensalloc bench`: becomes the packaged tensalloc-bench."""
+"""`tensalloc bench`: replaces this process with the packaged tensalloc-bench."""
 
 import os
 import signal

@@ -20,7 +20,7 @@ from tensalloc._check import EXIT_NOT_RUN
 _PROGRAM = str(Path(__file__).parent.parent / "tensalloc-check")
 _TIME_LIMIT_SECONDS = 290
 _HUGE_PAGE_SETTINGS = Path("/sys/kernel/mm/transparent_hugepage")
-_LARGEST_HUGE_PAGE = 32 << 20  # that the pool uses
+_LARGEST_HUGE_PAGE = 32 << 20  # the pool does not use larger ones
 
 _DRIVER_CHECKS = {
     "conformance": "sizes, alignments, refusals and counts of each allocator",
@@ -150,7 +150,7 @@ def _run_check(name: str, deadline: float) -> _Outcome:
 
 
 def _run(command: list[str], deadline: float) -> _Outcome:
-    """Each check has its own process, since a CUDA error can spoil one for good."""
+    """Each check has its own process, since some CUDA errors last until the process ends."""
     try:
         process = subprocess.Popen(
             command,

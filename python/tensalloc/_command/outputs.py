@@ -18,7 +18,7 @@ def check_outputs(
 ) -> dict[str, ReportFile]:
     """Return the file for each option that was given, or end with the parser's error.
 
-    `inputs` maps the paths that must stay as they are to what to call them.
+    `inputs` maps each path that must not be overwritten to its description in the error.
     """
     taken = dict(inputs)
     files = {}
@@ -45,7 +45,11 @@ def check_outputs(
 
 
 def _can_share(path: str, with_trace: bool) -> bool:
-    """Reports can follow each other in a stream. Only a device can take one after a trace."""
+    """Say whether two outputs may both go to `path`.
+
+    Reports can follow each other in any stream. A trace and a report can share only a device, such
+    as /dev/null.
+    """
     return Path(path).is_char_device() if with_trace else is_stream(path)
 
 
@@ -61,7 +65,7 @@ def json_text(report: Mapping[str, Any]) -> str:
 
 
 def save(file: ReportFile, fill: Callable[[BinaryIO], object]) -> bool:
-    """Say so and return False on failure, which should not cost the user the other reports."""
+    """On failure, print the reason and return False, so that other reports are still written."""
     try:
         with file.replacing() as stream:
             fill(stream)

@@ -108,7 +108,7 @@ def _refuse_conflicts(parser: argparse.ArgumentParser, options: argparse.Namespa
 def _set_up_allocator(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     given = {name: getattr(options, name) for name in _ALLOCATOR_OPTIONS}
     try:
-        # Which also refuses a bad TENSALLOC_* variable.
+        # Even with no options, this call refuses a bad TENSALLOC_* variable.
         configure(**{name: value for name, value in given.items() if value is not None})
     except (ValueError, RuntimeError, OSError) as error:
         parser.error(str(error))
@@ -132,8 +132,8 @@ def _prepare_outputs(
     asked = {option: getattr(options, option) for option in _OUTPUTS}
     if all(path is None for path in asked.values()):
         return lambda recording: None
-    # Only a job with outputs pays for these modules. They cannot wait until it ends, because by
-    # then the script's own files may hide those of Python's library.
+    # These are imported here so that a job without outputs does not hold them in memory. They
+    # cannot be imported at exit, when a file beside the script may hide a standard module.
     from tensalloc._command.outputs import check_outputs, json_text, save_text
 
     paths = {option: path and _ranks.own_path(path) for option, path in asked.items()}
@@ -168,7 +168,7 @@ def _install_or_exit(framework: str, *, gpu: bool) -> None:
     except RuntimeError as error:
         notice(str(error))
         atexit.unregister(_finish)
-        # Not an Exception, which the script could take for a missing framework and carry on.
+        # The script might catch an Exception, take it for a missing framework, and carry on.
         raise SystemExit(1) from None
 
 

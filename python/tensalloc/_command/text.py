@@ -1,4 +1,4 @@
-"""Text for a terminal. Names come from users' programs and files, and stay text."""
+"""Text for a terminal. Names come from users' programs, so control characters are escaped."""
 
 import os
 import sys
@@ -41,7 +41,7 @@ def signed_size(change: int) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]], *, width: int, most_rows: int | None = None) -> str:
-    """Lay out a heading and its rows. The first column is a name, and gives way to the others."""
+    """Lay out a heading and its rows. The first column is a name, and is shortened to fit."""
     shown = [[*map(printable, row)] for row in rows[: None if most_rows is None else most_rows + 1]]
     widths = [max(map(_width, column)) for column in zip(*shown, strict=True)]
     widths[0] = min(widths[0], max(_NARROWEST_NAME, width - sum(widths[1:]) - 2 * len(widths)))
