@@ -127,10 +127,13 @@ def test_a_layout_that_is_wrong_gives_no_line_and_says_so(python):
     assert "cannot read this Python's frames" in result.stderr
 
 
-@pytest.mark.parametrize("minor", [10, 11, 12, 13, 14])
+LAYOUTS = 10, 11, 12, 13, 14  # the minor versions in stack.c's table
+
+
+@pytest.mark.parametrize("minor", LAYOUTS)
 def test_each_other_versions_layout_is_refused_and_only_the_labels_are_lost(python, write, minor):
     """The layout is chosen by sys.hexversion, so this is a Python whose layout has changed."""
-    if minor == min(sys.version_info.minor, 14):
+    if minor == max(first for first in LAYOUTS if first <= sys.version_info.minor):
         pytest.skip("this layout is the right one")
     source = f"""
         import sys, numpy
