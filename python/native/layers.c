@@ -3,28 +3,33 @@
  *     profiled -> limit -> log -> guard -> ta_host(), or a pool placed on NUMA nodes
  *     profiled -> limit -> log -> ta_cuda(device)
  *
- * A layer that nobody asked for is left out, so it costs nothing. One that is added has to see
- * every buffer, so the layers are fixed when the first allocator is made. */
+ * A layer that nobody asked for is left out, so it costs nothing. A layer has to see every buffer
+ * from its allocation on, so none can be added once the first of these allocators has been made. */
 #include "native.h"
 
 #include <stdatomic.h>
+
+enum { MAX_DEVICES = 128 }; /* as many as PyTorch can name */
 
 static ta_allocator *shared;
 static bool has_guard;
 static ta_allocator *placed_pool;
 static PyObject *placed_policy; /* the str that made it */
-/* Devices read these without the GIL. */
+/* These are atomic because device_allocator uses them without the GIL. */
 static atomic_bool has_limit;
 static atomic_size_t limit_bytes = SIZE_MAX;
 static atomic_bool is_fixed;
+static ta_allocator *_Atomic devices[MAX_DEVICES];
 
-/* Gives the caller's reference to `upstream` up, whether or not `wrapper` could be made. */
+/* Returns `wrapper`, which may be NULL, and releases the caller's reference to `upstream`. */
 static ta_allocator *in_place_of(ta_allocator *upstream, ta_allocator *wrapper) {
     ta_release(upstream);
     return wrapper;
 }
 
-ta_allocator *layers_over(ta_allocator *base) {
+/* Puts the log, the limit and the profiled wrapper over `base`. Returns NULL, with the error set,
+ * on failure. It needs no GIL. */
+static ta_allocator *layers_over(ta_allocator *base) {
     is_fixed = true;
     ta_allocator *top = logged_if_asked(base);
     if (top && has_limit) {
@@ -33,12 +38,57 @@ ta_allocator *layers_over(ta_allocator *base) {
     return top ? in_place_of(top, ta_profiled_new(top)) : NULL;
 }
 
-void layers_update_limit(ta_allocator *layers) {
-    /* Again if it has changed meanwhile, since the other thread's update may have come first. */
+static ta_allocator *guarded_layers_over(ta_allocator *pool) {
+    ta_allocator *guard = new_guard(pool);
+    ta_allocator *layers = guard ? layers_over(guard) : NULL;
+    if (layers) {
+        check_guard_at_exit(guard);
+    }
+    return in_place_of(guard, layers);
+}
+
+/* Gives `layers` the limit that is now configured. It needs no GIL. */
+static void layers_update_limit(ta_allocator *layers) {
+    /* Another thread may set a newer limit just before this one sets the older, so repeat until
+     * the limit that was set is still the configured one. */
     for (bool stale = has_limit; stale;) {
         size_t bytes = limit_bytes;
         ta_limit_set(layers, bytes);
         stale = bytes != limit_bytes;
+    }
+}
+
+/* The layers over ta_cuda(device), made at the first call and never released. Shims call this
+ * without the GIL. It takes no lock, so a fork cannot leave one held. */
+ta_allocator *device_allocator(int device) {
+    if (device < 0 || device >= MAX_DEVICES) {
+        ta_set_error(TA_ERROR_INVALID_ARGUMENT, "device %d is not from 0 to %d", device,
+                     MAX_DEVICES - 1);
+        return NULL;
+    }
+    ta_allocator *known = atomic_load(&devices[device]);
+    if (known) {
+        return known;
+    }
+    ta_allocator *upstream = ta_cuda(device);
+    ta_allocator *made = upstream ? layers_over(upstream) : NULL;
+    if (made && !atomic_compare_exchange_strong(&devices[device], &known, made)) {
+        ta_release(made);
+        return known;
+    }
+    if (made) {
+        /* If the limit changed before `made` was in `devices`, set_layers did not update it. */
+        layers_update_limit(made);
+    }
+    return made;
+}
+
+void for_each_device(void (*visit)(ta_allocator *)) {
+    for (size_t device = 0; device < MAX_DEVICES; device++) {
+        ta_allocator *allocator = atomic_load(&devices[device]);
+        if (allocator) {
+            visit(allocator);
+        }
     }
 }
 
@@ -85,8 +135,8 @@ static PyObject *refuse_late(const char *option, const char *advice) {
                         option, advice);
 }
 
-/* Replaces the pool, which has served nothing, and keeps its options. None goes back to ta_host().
- */
+/* Replaces the host pool, which no adapter has used yet, with one that follows a NUMA policy and
+ * has the same options. A policy of None goes back to ta_host(). */
 static bool place_pool(PyObject *policy) {
     const char *text = NULL;
     if (!PyArg_Parse(policy, "z", &text)) {

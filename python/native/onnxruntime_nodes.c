@@ -14,7 +14,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Compute returns a C++ object. Only on x86-64 is the place for it an ordinary first argument. */
+/* Compute returns a C++ object through a hidden pointer. On x86-64 that pointer is passed like an
+ * ordinary first argument, so C can pass it on. AArch64, for one, uses a register of its own. */
 #ifdef __x86_64__
 enum { CAN_FORWARD_COMPUTE = true };
 #else
@@ -37,19 +38,25 @@ static bool has_operator_types;
 static struct overrides computes;
 static _Atomic enum { UNCHECKED, AS_EXPECTED, DIFFERENT } kernel_layout;
 
-/* An OrtKernelInfo starts with a pointer to a later member of its own, and then one to its node.
- * That later member points to the node too. */
-static bool is_kernel_info(const void *info) {
-    uintptr_t address = (uintptr_t)info, size = MOST_INFO_WORDS * sizeof(void *);
+/* Whether the two words at `words` are aligned and in mapped memory. */
+static bool is_mapped(const void *const *words) {
+    uintptr_t address = (uintptr_t)words;
     uintptr_t page = address & -(uintptr_t)sysconf(_SC_PAGESIZE);
     unsigned char resident[2];
-    if (address % sizeof(void *) != 0 ||
-        mincore((void *)page, address - page + 2 * sizeof(void *), resident) != 0) {
-        return false; /* not the address of anything */
-    }
+    return address % sizeof *words == 0 &&
+           mincore((void *)page, address - page + 2 * sizeof *words, resident) == 0;
+}
+
+/* An OrtKernelInfo starts with a pointer to a later member of its own, and then one to its node.
+ * That later member points to the node too. `info` may be any word, if the layout has changed. */
+static bool is_kernel_info(const void *info) {
     const void *const *words = info;
+    if (!is_mapped(words)) {
+        return false;
+    }
     const void *const *member = words[0];
-    return member > words + 1 && (uintptr_t)member < address + size && *member == words[1];
+    return member > words + 1 && member < words + MOST_INFO_WORDS && is_mapped(member) &&
+           *member == words[1];
 }
 
 static void *get_first_output_name(const void *info, char *text, size_t *size) {
@@ -108,7 +115,7 @@ static const char *find_kernels(const struct ort_api_base *runtime) {
     if (!CAN_FORWARD_COMPUTE) {
         return "they need x86-64";
     }
-    /* The API's version is the minor one. Asking for a later API would print an error. */
+    /* Runtime 1.N has API version N. Asking it for a later version would print an error. */
     const char *dot = strchr(runtime->GetVersionString(), '.');
     long version = dot ? strtol(dot + 1, NULL, 10) : 0;
     if (version < ORT_VERSION_WITH_NODE_NAMES) {
@@ -130,7 +137,7 @@ const char *set_node_scopes(const struct ort_api_base *runtime, bool wanted) {
     }
     if (wanted != are_on) {
         if (!redirect_overrides(&computes, wanted ? (void *)compute_in_scope : NULL)) {
-            /* If they stay redirected, that costs only a little time. */
+            /* Failing to restore the vtables is not reported, since it costs only a little time. */
             return wanted ? "the system forbids changing the runtime's vtables" : NULL;
         }
         are_on = wanted;

@@ -7,8 +7,9 @@ from typing import Any
 
 import onnxruntime
 
-from tensalloc import _adapters, _native
+from tensalloc import _native
 from tensalloc._adapters import onnxruntime_heap, onnxruntime_options, onnxruntime_shrink
+from tensalloc._adapters._active_profile import switches
 from tensalloc._notice import notice
 
 _Method = Callable[..., Any]
@@ -34,7 +35,7 @@ def install(allocator_address: int, *, gpu: bool) -> None:
 def set_profiling(active: bool) -> None:
     global _profiling
     _profiling = active
-    if problem := _native.onnxruntime_set_profiling(active, _adapters.switches().modules):
+    if problem := _native.onnxruntime_set_profiling(active, switches().modules):
         _notice_once(f"ONNX Runtime has no figures by node: {problem}")
 
 
@@ -44,7 +45,7 @@ def _install_once() -> None:
     _native.onnxruntime_prepare(ctypes.cast(thrower, ctypes.c_void_p).value or 0)
     try:
         onnxruntime.SessionOptions().register_custom_ops_library(_native.__file__)
-    except Exception as error:  # the runtime's errors have no base of their own
+    except Exception as error:  # the runtime's exceptions have no narrower common base class
         raise RuntimeError(f"ONNX Runtime has refused the allocator: {error}") from None
     onnxruntime_options.watch_registered_arenas()
     onnxruntime_shrink.watch_run_options()
@@ -79,7 +80,8 @@ def _wrap_run(run: _Method, options_position: int) -> _Method:
     def in_scope(*args: Any, **kwargs: Any) -> Any:
         return _in_scope("InferenceSession.run", run, args, kwargs, holds_nodes=True)
 
-    call = run if run.__name__ == "run_async" else in_scope  # that one returns before the work
+    # run_async returns before the work is done, so a scope around it would hold nothing.
+    call = run if run.__name__ == "run_async" else in_scope
 
     @functools.wraps(run)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,8 @@ from types import FrameType
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tensalloc import _adapters, _cuda, _native
+from tensalloc import _cuda, _native
+from tensalloc._adapters._active_profile import optimizer_stepped, switches
 from tensalloc._notice import notice
 from tensalloc._shim import Shim
 
@@ -33,13 +34,17 @@ def install(allocator_address: int, *, gpu: bool) -> None:
 
 
 def set_profiling(active: bool) -> None:
-    lines, modules = _adapters.switches()
+    lines, modules = switches()
     if active:
         _prepare_for_profiles()
+    find_module = _native.watch_modules(_MODULE_CALL if modules else None)
+    # If the frames cannot be read, the profile has already said that there will be no modules.
+    if modules and find_module is None and _native.can_read_frames():
+        notice("cannot hook torch.nn.Module.__call__, so no PyTorch module will be named")
     _library().tensalloc_torch_set_profiling(
         ctypes.c_bool(active),
         ctypes.c_void_p(_native.user_line_address() if lines else None),
-        ctypes.c_void_p(_native.watch_modules(_MODULE_CALL if modules else None)),
+        ctypes.c_void_p(find_module),
     )
 
 
@@ -52,7 +57,7 @@ def _prepare_for_profiles() -> None:
 
 
 def _generated_code() -> tuple[str, ...]:
-    """Return how the names begin of the files that torch.fx and Inductor write."""
+    """Return the prefixes of the names of the files that torch.fx and Inductor generate."""
     cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     default = os.path.join(os.environ.get("TMPDIR") or "/tmp", "torchinductor_")
     return "<eval_with_key>", os.path.join(os.path.abspath(cache), "") if cache else default
@@ -60,11 +65,11 @@ def _generated_code() -> tuple[str, ...]:
 
 def _after_optimizer_step(optimizer: object, *_arguments: object) -> None:
     if not torch.compiler.is_compiling() and not _is_inside_another_step(sys._getframe(1)):
-        _adapters.optimizer_stepped(optimizer)
+        optimizer_stepped(optimizer)
 
 
 def _is_inside_another_step(step: FrameType) -> bool:
-    """Tell the step of a base class or a wrapped optimizer, which is part of its caller's."""
+    """Say whether another optimizer's step called this one, as a wrapper or a subclass does."""
     frame = step.f_back
     while frame is not None and frame.f_code is not step.f_code:
         frame = frame.f_back
@@ -73,7 +78,7 @@ def _is_inside_another_step(step: FrameType) -> bool:
 
 def _install_on_cuda(cuda_version: str) -> bool:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        return False  # the shim would say the same, after it had been compiled
+        return False  # it is too late, and there is no need to compile the shim to learn that
     try:
         library = _cuda_shim(cuda_version).load()
     except RuntimeError as error:
