@@ -385,6 +385,7 @@ lint: env-lint env-frameworks need-ucx need-criterion need-hwloc need-c++ $(JEMA
 	$(LINT)/clang-format --dry-run --Werror $(CODE)
 	$(LINT)/ruff format --check .
 	$(LINT)/ruff check .
+	PYTHONPATH=python $(LINT)/lint-imports --no-cache --no-logo
 	$(LINT)/mypy --python-executable $(BUILD)/env/frameworks/bin/python
 	printf '%s\n' $(filter-out $(WITHOUT_HEADER),$(filter %.c,$(CODE))) | \
 		xargs -P "$$(nproc)" -I{} $(LINT)/clang-tidy --quiet {} \
