@@ -1,8 +1,7 @@
-#include "alloc/compiler.h"
+/* Reading a size from text. */
 #include "alloc/decimal.h"
 #include "alloc/error.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <tensalloc/size.h>
 
@@ -48,21 +47,4 @@ ta_error ta_parse_size(const char *text, size_t *bytes) {
     }
     *bytes = (size_t)total;
     return TA_OK;
-}
-
-ta_size_text ta_format_size(size_t bytes) {
-    ta_size_text result;
-    if (bytes < KIB) {
-        (void)snprintf(result.text, sizeof result.text, "%zu B", bytes);
-        return result;
-    }
-    /* The first unit in which the rounded figure stays under 1024. */
-    const char *prefix = "KMGTPE";
-    wide tenths = ((wide)bytes * 10 + KIB / 2) / KIB;
-    for (wide unit = MIB; tenths >= 10 * (wide)KIB; unit *= KIB, prefix++) {
-        tenths = ((wide)bytes * 10 + unit / 2) / unit;
-    }
-    (void)snprintf(result.text, sizeof result.text, "%u.%u %ciB", (unsigned short)tenths / 10U,
-                   (unsigned short)tenths % 10U, *prefix);
-    return result;
 }
