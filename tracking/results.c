@@ -6,8 +6,9 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <tensalloc/rows.h>
 
-/* Writes why the trace lacks events, if it does. */
+/* If the profile's trace lacks events, writes the reason to `flaw` and returns its code. */
 static ta_error describe_flaw(const ta_profile *profile, char flaw[FLAW_BYTES]) {
     lock_acquire(&profiler_lock);
     int failure = profile->trace ? profile->trace->output.failure : 0;
@@ -34,13 +35,26 @@ ta_error ta_profile_trace_status(const ta_profile *profile) {
     return error == TA_OK ? TA_OK : ta_set_error(error, "%s", flaw);
 }
 
+/* Copies the figures into `report`, which the caller destroys even if this fails. */
+static bool take_report(struct report *report, const ta_profile *profile) {
+    /* Only the active profile can change. Any other is read without the lock, so that allocations
+     * do not wait for its report. */
+    lock_acquire(&profiler_lock);
+    bool active = profile_now() == profile;
+    bool taken = active && report_take(report, &profile->analysis);
+    lock_release(&profiler_lock);
+    return active ? taken : report_take(report, &profile->analysis);
+}
+
+/* ---- As text ---- */
+
 struct layout {
     size_t rows;
     size_t width;
     ta_label group_by;
 };
 
-/* Gives the table in `layout`, unless there is a `write`. */
+/* Returns the text that `write` makes of the profile or, if `write` is NULL, the table. */
 static char *render(const char *function, const ta_profile *profile,
                     char *(*write)(const struct report *), struct layout layout) {
     if (!profile) {
@@ -48,13 +62,7 @@ static char *render(const char *function, const ta_profile *profile,
         return NULL;
     }
     struct report report;
-    lock_acquire(&profiler_lock);
-    /* Only the active one changes, and allocations should not wait for the others' reports. */
-    bool active = profile_now() == profile;
-    bool taken = active && report_take(&report, &profile->analysis);
-    lock_release(&profiler_lock);
-    taken = active ? taken : report_take(&report, &profile->analysis);
-
+    bool taken = take_report(&report, profile);
     char flaw[FLAW_BYTES];
     report.warning = describe_flaw(profile, flaw) == TA_OK ? NULL : flaw;
     report.rank = profile->rank;
@@ -85,4 +93,49 @@ char *ta_profile_csv(const ta_profile *profile) {
 
 char *ta_profile_timeline(const ta_profile *profile) {
     return render(__func__, profile, report_timeline, (struct layout){0});
+}
+
+/* ---- As rows ---- */
+
+/* Returns false if the visitor asked to stop. */
+static bool visit_device(const struct device_report *device, ta_row_visitor visit, void *context) {
+    const ta_device_row device_row = {.struct_size = sizeof device_row,
+                                      .name = device->name,
+                                      .live_bytes = device->live,
+                                      .peak_bytes = device->peak,
+                                      .peak_step = device->peak_step,
+                                      .peak_op = device->peak_op.names,
+                                      .peak_op_count = device->peak_op.count};
+    bool goes_on = visit(context, &device_row, NULL);
+    for (size_t i = 0; goes_on && i < device->op_count; i++) {
+        const struct op_figures *op = &device->ops[i];
+        const ta_op_row op_row = {.struct_size = sizeof op_row,
+                                  .name = op->name,
+                                  .calls = op->calls,
+                                  .total_bytes = op->total,
+                                  .peak_bytes = op->peak,
+                                  .scratch_bytes = op->scratch,
+                                  .retained_bytes = op->retained,
+                                  .live_at_peak_bytes = op->held_at_peak};
+        goes_on = visit(context, &device_row, &op_row);
+    }
+    return goes_on;
+}
+
+ta_error ta_profile_visit(const ta_profile *profile, ta_row_visitor visit, void *context) {
+    if (!profile || !visit) {
+        return error_null_argument(__func__, profile ? "visitor" : "profile");
+    }
+    struct report report;
+    if (!take_report(&report, profile)) {
+        report_destroy(&report);
+        no_memory_for("the report");
+        return ta_error_code();
+    }
+    bool goes_on = true;
+    for (size_t i = 0; goes_on && i < report.device_count; i++) {
+        goes_on = visit_device(&report.devices[i], visit, context);
+    }
+    report_destroy(&report);
+    return TA_OK;
 }
