@@ -1,13 +1,19 @@
 /* Allocators written outside the library: adapts a ta_allocator_spec to the internal table. */
 #include "alloc/allocator.h"
 #include "alloc/error.h"
+#include "alloc/preconditions.h"
 #include "alloc/sized_struct.h"
+#include "alloc/tensor/dlpack.h"
 
+#include <assert.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <tensalloc/custom.h>
+
+/* DLPack adds device types over time, so unknown ones are accepted up to here. */
+enum { LARGEST_DEVICE_TYPE = 255 };
 
 struct custom {
     ta_allocator base;
@@ -21,7 +27,10 @@ static const struct struct_layout spec_layout = {
 
 static struct custom *as_custom(ta_allocator *self) { return (struct custom *)self; }
 
-/* Holds the user's result to the contract: a failure has a cause, and a buffer is aligned. */
+/* ---- The slots ---- */
+
+/* The layers above rely on two things that the user's function may have left undone: that a failure
+ * has recorded an error, and that a buffer is aligned. */
 static void *check_result(struct custom *custom, void *ptr, size_t size, size_t alignment,
                           ta_stream stream, unsigned serial_before) {
     if (!ptr && error_serial() == serial_before) {
@@ -39,13 +48,17 @@ static void *check_result(struct custom *custom, void *ptr, size_t size, size_t 
 }
 
 static void *custom_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
+    assert(is_checked_request(self, size, alignment));
     struct custom *custom = as_custom(self);
     unsigned serial = error_serial();
     void *ptr = custom->spec.allocate(custom->context, size, alignment, stream);
     return check_result(custom, ptr, size, alignment, stream, serial);
 }
 
+/* This never goes straight to a wrapper's upstream, even with `forwards_pointers`: the user's
+ * `deallocate` would later get a buffer that the user's `allocate` had not seen. */
 static void *custom_allocate_zeroed(ta_allocator *self, size_t size, size_t alignment) {
+    assert(is_checked_request(self, size, alignment));
     struct custom *custom = as_custom(self);
     if (custom->spec.allocate_zeroed) {
         unsigned serial = error_serial();
@@ -60,8 +73,10 @@ static void *custom_allocate_zeroed(ta_allocator *self, size_t size, size_t alig
     return ptr ? memset(ptr, 0, size) : NULL;
 }
 
-/* The user's function is free to move the buffer. */
+/* The user's function may move the buffer, so it is not called when the caller forbids a move. Nor
+ * is a wrapper's upstream asked in its place, since the user would not hear of the new size. */
 static void *custom_resize(ta_allocator *self, void *ptr, struct resize request) {
+    assert(ptr && is_checked_request(self, request.size, request.alignment));
     struct custom *custom = as_custom(self);
     return custom->spec.resize && request.may_move
                ? custom->spec.resize(custom->context, ptr, request.size, request.alignment)
@@ -69,12 +84,21 @@ static void *custom_resize(ta_allocator *self, void *ptr, struct resize request)
 }
 
 static void custom_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
+    assert(ptr);
     as_custom(self)->spec.deallocate(as_custom(self)->context, ptr, stream);
 }
 
+/* The next five are called only if capabilities_of found the user's function or, failing that, an
+ * upstream that can answer. */
+
 static ta_error custom_record_stream(ta_allocator *self, void *ptr, ta_stream stream) {
+    assert(ptr && ta_allocator_can(self, TA_CAN_ORDER_STREAMS));
+    struct custom *custom = as_custom(self);
+    if (!custom->spec.record_stream) {
+        return forward_record_stream(self, ptr, stream);
+    }
     unsigned serial = error_serial();
-    ta_error error = as_custom(self)->spec.record_stream(as_custom(self)->context, ptr, stream);
+    ta_error error = custom->spec.record_stream(custom->context, ptr, stream);
     if (error && error_serial() == serial) {
         ta_set_error(error, "allocator '%s' could not record a stream", self->name);
     }
@@ -82,18 +106,28 @@ static ta_error custom_record_stream(ta_allocator *self, void *ptr, ta_stream st
 }
 
 static size_t custom_requested_size(ta_allocator *self, const void *ptr) {
-    return as_custom(self)->spec.requested_size(as_custom(self)->context, ptr);
+    assert(ptr && ta_allocator_can(self, TA_CAN_TELL_REQUESTED_SIZE));
+    struct custom *custom = as_custom(self);
+    return custom->spec.requested_size ? custom->spec.requested_size(custom->context, ptr)
+                                       : ta_requested_size(self->upstream, ptr);
 }
 
 static size_t custom_allocated_size(ta_allocator *self, const void *ptr) {
-    return as_custom(self)->spec.allocated_size(as_custom(self)->context, ptr);
+    assert(ptr && ta_allocator_can(self, TA_CAN_TELL_ALLOCATED_SIZE));
+    struct custom *custom = as_custom(self);
+    return custom->spec.allocated_size ? custom->spec.allocated_size(custom->context, ptr)
+                                       : forward_allocated_size(self, ptr);
 }
 
 static bool custom_owns(ta_allocator *self, const void *ptr) {
-    return as_custom(self)->spec.owns(as_custom(self)->context, ptr);
+    assert(ptr && ta_allocator_can(self, TA_CAN_TELL_OWNERSHIP));
+    struct custom *custom = as_custom(self);
+    return custom->spec.owns ? custom->spec.owns(custom->context, ptr)
+                             : ta_owns(self->upstream, ptr);
 }
 
 static void custom_stats(ta_allocator *self, ta_stats *stats) {
+    assert(ta_allocator_can(self, TA_CAN_TELL_STATS));
     struct custom *custom = as_custom(self);
     if (custom->spec.stats) {
         custom->spec.stats(custom->context, stats);
@@ -132,36 +166,77 @@ static const struct allocator_ops custom_ops = {
     .destroy = custom_destroy,
 };
 
-static ta_error check_spec(const ta_allocator_spec *spec) {
-    if (!spec->name || !spec->allocate || !spec->deallocate) {
-        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
-                            "a ta_allocator_spec needs name, allocate and deallocate");
-    }
+/* ---- Making one ---- */
+
+static ta_error check_wrapper(const ta_allocator_spec *spec) {
     const ta_allocator *upstream = spec->upstream;
-    if (upstream && !spec->record_stream &&
-        (upstream->kind == TA_MEMORY_DEVICE || ta_allocator_can(upstream, TA_CAN_ORDER_STREAMS))) {
+    bool needs_streams =
+        upstream->kind == TA_MEMORY_DEVICE || ta_allocator_can(upstream, TA_CAN_ORDER_STREAMS);
+    if (needs_streams && !spec->record_stream && !spec->forwards_pointers) {
         return ta_set_error(TA_ERROR_UNSUPPORTED,
                             "allocator '%s' has no record_stream, so it cannot wrap '%s', whose "
                             "memory is used on streams",
                             spec->name, upstream->name);
     }
-    if (!upstream && (unsigned)spec->kind > TA_MEMORY_DEVICE) {
-        return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "unknown memory kind %d", (int)spec->kind);
+    return TA_OK;
+}
+
+static ta_error check_device_type(int type) {
+    if (type < 0 || type > LARGEST_DEVICE_TYPE) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
+                            "bad device type %d: it must be 0 or one of DLPack's DLDeviceType",
+                            type);
     }
-    if (!upstream && spec->kind == TA_MEMORY_DEVICE && spec->device < 0) {
-        return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "bad device ordinal %d", spec->device);
+    if (type == DL_CPU || type == DL_CUDA_HOST || type == DL_ROCM_HOST) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
+                            "bad device type %d: in DLPack that is host memory, not a device",
+                            type);
     }
     return TA_OK;
 }
 
+static ta_error check_base(const ta_allocator_spec *spec) {
+    if (spec->forwards_pointers) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
+                            "allocator '%s' sets forwards_pointers, but has no upstream",
+                            spec->name);
+    }
+    if ((unsigned)spec->kind > TA_MEMORY_DEVICE) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "unknown memory kind %d", (int)spec->kind);
+    }
+    if (spec->kind == TA_MEMORY_DEVICE && spec->device < 0) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "bad device ordinal %d", spec->device);
+    }
+    return spec->kind == TA_MEMORY_HOST ? TA_OK : check_device_type(spec->device_type);
+}
+
+static ta_error check_spec(const ta_allocator_spec *spec) {
+    if (!spec->name || !spec->allocate || !spec->deallocate) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
+                            "a ta_allocator_spec needs name, allocate and deallocate");
+    }
+    return spec->upstream ? check_wrapper(spec) : check_base(spec);
+}
+
+/* TA_CAN_DISCARD_PAGES is never inherited, since a wrapper may have locked or registered them. */
+static unsigned inherited_capabilities(const ta_allocator_spec *spec) {
+    unsigned about_pointers = TA_CAN_TELL_REQUESTED_SIZE | TA_CAN_TELL_ALLOCATED_SIZE |
+                              TA_CAN_TELL_OWNERSHIP | TA_CAN_ORDER_STREAMS;
+    unsigned wanted = TA_CAN_TELL_STATS | (spec->forwards_pointers ? about_pointers : 0U);
+    return spec->upstream ? spec->upstream->capabilities & wanted : 0U;
+}
+
 static unsigned capabilities_of(const ta_allocator_spec *spec) {
-    bool has_stats =
-        spec->stats || (spec->upstream && ta_allocator_can(spec->upstream, TA_CAN_TELL_STATS));
     return (spec->requested_size ? TA_CAN_TELL_REQUESTED_SIZE : 0U) |
            (spec->allocated_size ? TA_CAN_TELL_ALLOCATED_SIZE : 0U) |
-           (spec->owns ? TA_CAN_TELL_OWNERSHIP : 0U) | (has_stats ? TA_CAN_TELL_STATS : 0U) |
+           (spec->owns ? TA_CAN_TELL_OWNERSHIP : 0U) | (spec->stats ? TA_CAN_TELL_STATS : 0U) |
            (spec->record_stream ? TA_CAN_ORDER_STREAMS : 0U) |
-           (spec->discardable_pages ? TA_CAN_DISCARD_PAGES : 0U);
+           (spec->discardable_pages ? TA_CAN_DISCARD_PAGES : 0U) | inherited_capabilities(spec);
+}
+
+/* CUDA is always stored as 0, so that a profile does not take its two spellings for two devices. */
+static int device_type_of_base(const ta_allocator_spec *spec) {
+    return spec->kind == TA_MEMORY_HOST || spec->device_type == DL_CUDA ? 0 : spec->device_type;
 }
 
 ta_allocator *ta_allocator_new(const ta_allocator_spec *spec, void *context) {
@@ -188,9 +263,21 @@ ta_allocator *ta_allocator_new(const ta_allocator_spec *spec, void *context) {
             .name = custom->name,
             .kind = ours.kind,
             .device = on_device ? ours.device : -1,
+            .device_type = device_type_of_base(&ours),
             .capabilities = capabilities_of(&ours),
             .references = 1,
         };
     }
     return &custom->base;
+}
+
+/* ---- Getters ---- */
+
+ta_allocator *ta_allocator_upstream(const ta_allocator *allocator) {
+    return allocator ? allocator->upstream : NULL;
+}
+
+void *ta_allocator_context(const ta_allocator *allocator) {
+    return allocator && allocator->ops == &custom_ops ? ((const struct custom *)allocator)->context
+                                                      : NULL;
 }

@@ -1,5 +1,6 @@
 #include "alloc/tensor/buffer.h"
 
+#include "alloc/allocator.h"
 #include "alloc/error.h"
 #include "alloc/hooks.h"
 #include "alloc/tensor/dtype.h"
@@ -65,7 +66,20 @@ static ta_error check_place(ta_memory_kind kind, int device) {
     return TA_OK;
 }
 
-/* A handle that owns no memory yet. */
+/* DLPack's type for memory of this kind. `device_type` is an allocator's, where 0 means CUDA. */
+static int dlpack_type_of(ta_memory_kind kind, int device_type) {
+    switch (kind) {
+    case TA_MEMORY_DEVICE:
+        return device_type == 0 ? DL_CUDA : device_type;
+    case TA_MEMORY_PINNED:
+        /* DLPack has pinned types for these two only. Any other is still memory of the CPU's. */
+        return device_type == 0 ? DL_CUDA_HOST : device_type == DL_ROCM ? DL_ROCM_HOST : DL_CPU;
+    default:
+        return DL_CPU;
+    }
+}
+
+/* Makes a buffer from a checked `info`. The caller then says how its memory is to be freed. */
 static ta_buffer *make_handle(const ta_buffer_info *info) {
     size_t shape_size = info->rank * sizeof *info->shape;
     ta_buffer *buffer = malloc(sizeof *buffer + shape_size);
@@ -111,8 +125,13 @@ ta_buffer *buffer_adopt(ta_buffer_info wanted, size_t available, struct disposal
 ta_buffer *ta_buffer_wrap(ta_memory_kind kind, int device, ta_dtype dtype, const int64_t *shape,
                           size_t rank, void *data, size_t len,
                           void (*deallocator)(void *data, size_t len, void *arg), void *arg) {
-    ta_buffer_info wanted = {
-        .data = data, .shape = shape, .rank = rank, .dtype = dtype, .kind = kind, .device = device};
+    ta_buffer_info wanted = {.data = data,
+                             .shape = shape,
+                             .rank = rank,
+                             .dtype = dtype,
+                             .kind = kind,
+                             .device = device,
+                             .device_type = dlpack_type_of(kind, 0)};
     return buffer_adopt(wanted, len, (struct disposal){deallocator, data, len, arg});
 }
 
@@ -132,6 +151,7 @@ static void *allocate_as(const char *op, ta_allocator *allocator, size_t size) {
 static ta_buffer *allocate(ta_allocator *allocator, const char *op, ta_buffer_info info) {
     info.kind = ta_allocator_kind(allocator);
     info.device = ta_allocator_device(allocator);
+    info.device_type = dlpack_type_of(info.kind, allocator->device_type);
     ta_buffer *buffer = make_handle(&info);
     if (!buffer || info.size == 0) {
         return buffer;

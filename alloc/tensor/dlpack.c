@@ -30,10 +30,7 @@ static void delete_legacy(struct dl_legacy *self) {
 }
 
 static struct dl_device device_of(const ta_buffer_info *info) {
-    if (info->kind == TA_MEMORY_DEVICE) {
-        return (struct dl_device){DL_CUDA, info->device};
-    }
-    return (struct dl_device){info->kind == TA_MEMORY_PINNED ? DL_CUDA_HOST : DL_CPU, 0};
+    return (struct dl_device){info->device_type, info->kind == TA_MEMORY_DEVICE ? info->device : 0};
 }
 
 static struct exported *begin_export(const ta_buffer *buffer, struct dl_tensor *tensor) {
@@ -111,22 +108,28 @@ static void call_legacy_deleter(void *data, size_t len, void *arg) {
     }
 }
 
+/* A buffer has no offset, so the tensor's is added to its pointer. That is right only where the
+ * pointer is an address. On OpenCL, Vulkan, Metal and others it is an opaque handle. */
 static ta_error read_device(struct dl_device device, ta_buffer_info *info) {
     info->device = -1;
+    info->device_type = device.device_type;
     switch (device.device_type) {
     case DL_CPU:
         info->kind = TA_MEMORY_HOST;
         return TA_OK;
     case DL_CUDA_HOST:
+    case DL_ROCM_HOST:
         info->kind = TA_MEMORY_PINNED;
         return TA_OK;
     case DL_CUDA:
+    case DL_ROCM:
+    case DL_ONEAPI:
         info->kind = TA_MEMORY_DEVICE;
         info->device = device.device_id;
         return TA_OK;
     default:
         return ta_set_error(TA_ERROR_UNSUPPORTED,
-                            "DLPack device type %d is neither the CPU nor CUDA",
+                            "DLPack device type %d is not the CPU, CUDA, ROCm or oneAPI",
                             device.device_type);
     }
 }

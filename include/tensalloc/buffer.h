@@ -45,7 +45,8 @@ TA_API ta_buffer *ta_buffer_copy(ta_allocator *allocator, const char *op, ta_dty
                                  const int64_t *shape, size_t rank, const void *data, size_t len);
 
 /* Takes over the caller's memory, whose `len` must be at least the buffer's size. `device` is -1
- * for the host, and an ordinal for device memory; pinned memory may have either.
+ * for the host, and an ordinal for device memory; pinned memory may have either. Device and pinned
+ * memory are taken to be CUDA's.
  *
  * `deallocator(data, len, arg)` is called exactly once: on the thread that makes the last release
  * or, if this call fails for any reason, before it returns. It may be ta_deallocator, or NULL. */
@@ -71,6 +72,9 @@ typedef struct ta_buffer_info {
     ta_memory_kind kind;
     int device;
     bool read_only; /* as a DLPack producer may demand */
+    /* DLPack's DLDeviceType, with which it is exported: 1 for the CPU, 2 for CUDA, 3 for memory
+     * pinned for CUDA, or another from a custom allocator or an imported tensor. */
+    int device_type;
 } ta_buffer_info;
 
 /* The result never changes, and lives as long as the buffer. NULL for NULL. */
@@ -89,8 +93,9 @@ TA_API struct DLManagedTensorVersioned *ta_buffer_to_dlpack(ta_buffer *buffer);
 TA_API struct DLManagedTensor *ta_buffer_to_dlpack_legacy(ta_buffer *buffer);
 
 /* Takes over `tensor`, whose deleter is called exactly once, as ta_buffer_wrap's deallocator is.
- * Strides that are not dense and row-major, another dtype, a device other than the CPU or CUDA and
- * a major version other than 1 are refused with TA_ERROR_UNSUPPORTED. */
+ * Strides that are not dense and row-major, another dtype, a major version other than 1, and a
+ * device other than the CPU, CUDA, ROCm or oneAPI are refused with TA_ERROR_UNSUPPORTED. A tensor
+ * that this library exported gives its buffer back, whatever its device. */
 TA_API ta_buffer *ta_buffer_from_dlpack(struct DLManagedTensorVersioned *tensor);
 TA_API ta_buffer *ta_buffer_from_dlpack_legacy(struct DLManagedTensor *tensor);
 
