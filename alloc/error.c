@@ -18,7 +18,7 @@ ta_error ta_error_code(void) { return last_error.code; }
 const char *ta_error_message(void) { return last_error.message; }
 
 ta_error ta_set_error(ta_error code, const char *format, ...) {
-    /* Not in place, because the old message may be an argument. */
+    /* The old message may be one of the arguments, so the new one is formatted elsewhere first. */
     char message[MESSAGE_SIZE] = "";
     va_list arguments;
     va_start(arguments, format);

@@ -1,10 +1,11 @@
-/* Helpers for recording failures. */
+/* Recording failures. The record belongs to the calling thread, and none of these calls locks. */
 #ifndef ALLOC_ERROR_H
 #define ALLOC_ERROR_H
 
 #include <stddef.h>
 #include <tensalloc/error.h>
 
+/* Resets the code to TA_OK and the message to "". */
 void error_clear(void);
 
 /* Changes whenever this thread records an error, so a caller can tell whether a callee did. */

@@ -12,7 +12,7 @@ ta_size_text ta_format_size(size_t bytes) {
         (void)snprintf(result.text, sizeof result.text, "%zu B", bytes);
         return result;
     }
-    /* The first unit in which the rounded figure stays under 1024. */
+    /* The unit is chosen after rounding, so that 1 MiB less a byte is not "1024.0 KiB". */
     const char *prefix = "KMGTPE";
     wide tenths = ((wide)bytes * 10 + KIB / 2) / KIB;
     for (wide unit = MIB; tenths >= 10 * (wide)KIB; unit *= KIB, prefix++) {

@@ -14,7 +14,7 @@ static bool take_letter(const char **text, char letter) {
     return found;
 }
 
-/* The bytes in the unit that `text` names, or 0. */
+/* Returns the bytes in the unit that `text` names, or 0 if `text` is not just a unit. */
 static uint64_t read_unit(const char *text) {
     unsigned power = 0;
     for (unsigned i = 0; i < 4 && power == 0; i++) {

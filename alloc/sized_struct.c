@@ -2,12 +2,14 @@
 
 #include "alloc/compiler.h"
 
+#include <assert.h>
 #include <string.h>
 
-/* Past this, the size field is more likely uninitialised than from a later release. */
+/* A larger struct_size is more likely to be uninitialised than to come from a later release. */
 enum { LARGEST_STRUCT = 4096 };
 
 static ta_error read_size(const struct struct_layout *layout, const void *theirs, size_t *size) {
+    assert(sizeof *size <= layout->first_size && layout->first_size <= layout->size);
     if (!theirs) {
         return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "the %s is NULL", layout->name);
     }

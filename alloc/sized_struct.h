@@ -10,8 +10,8 @@
 
 struct struct_layout {
     const char *name;
-    size_t first_size; /* in the first release: nothing smaller is valid */
-    size_t size;       /* in this one */
+    size_t first_size; /* its size in the first release; nothing smaller is valid */
+    size_t size;       /* its size in this release */
 };
 
 /* Copies the caller's struct over `ours`, which holds the defaults for fields that an older caller

@@ -2,19 +2,21 @@
 #ifndef ALLOC_NUMA_NODE_SET_H
 #define ALLOC_NUMA_NODE_SET_H
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* The most that Linux can be built for. */
+/* The most nodes that a Linux kernel can be built for. */
 enum { MAX_NODES = 1024 };
 
-/* Zero is empty. */
+/* A zeroed struct is the empty set. */
 struct node_set {
     uint64_t words[MAX_NODES / 64];
 };
 
 static inline void node_set_add(struct node_set *set, unsigned node) {
+    assert(node < MAX_NODES);
     set->words[node / 64] |= UINT64_C(1) << node % 64;
 }
 

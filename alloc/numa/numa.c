@@ -1,5 +1,5 @@
-/* The calls of numa.h. A pool has one placement for all of its regions and caches of its own, so no
- * reuse can take memory across nodes. */
+/* The calls of numa.h. Each placement gets a pool of its own, with its own thread caches, so a
+ * freed buffer is never reused for a request that wants other nodes. */
 #include "alloc/allocator.h"
 #include "alloc/error.h"
 #include "alloc/numa/local.h"

@@ -1,5 +1,6 @@
-/* Not jemalloc, whose caches would hand bound pages to other users and unbound ones to us. And the
- * binding belongs to the mapping, so it holds for pages that the pool discards or moves. */
+/* The pages are mapped here and not by jemalloc, whose caches would give bound pages to its other
+ * users and unbound ones to us. The kernel keeps a binding with the mapping, so it still holds
+ * after the pool has discarded or moved the pages. */
 #include "alloc/numa/pages.h"
 
 #include "alloc/error.h"
@@ -15,7 +16,7 @@ struct placed_pages {
     ta_allocator base;
     struct topology *topology;
     struct placement placement;
-    size_t node_bytes; /* of all its nodes */
+    size_t node_bytes; /* the memory of all the nodes in `placement` */
     char name[PLACED_NAME_SIZE];
     struct listed_lock listed;
     struct records mappings;
@@ -36,7 +37,7 @@ static void *map_bound(const struct placed_pages *pages, size_t size, size_t ali
     return start;
 }
 
-/* The kernel would agree, and kill the process when the nodes were full. */
+/* The kernel would grant such a mapping, and kill the process later when the nodes were full. */
 static bool refuse_if_too_large(const struct placed_pages *pages, size_t size) {
     if (size > pages->node_bytes) {
         error_out_of_memory(size, "its NUMA nodes have less memory than that");
@@ -45,6 +46,7 @@ static bool refuse_if_too_large(const struct placed_pages *pages, size_t size) {
 }
 
 static int pages_map(ta_allocator *self, void *start, size_t size) {
+    assert(size > 0 && (uintptr_t)start % os_page_size() == 0);
     struct placed_pages *pages = as_pages(self);
     if (refuse_if_too_large(pages, size)) {
         return ENOMEM;
@@ -66,6 +68,7 @@ static bool pages_unmap(ta_allocator *self, void *start, size_t size) {
 }
 
 static void *pages_allocate_zeroed(ta_allocator *self, size_t size, size_t alignment) {
+    assert(is_checked_request(self, size, alignment));
     struct placed_pages *pages = as_pages(self);
     if (refuse_if_too_large(pages, size)) {
         return NULL;
@@ -97,7 +100,8 @@ static void pages_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
         return;
     }
     records_unlock(&pages->mappings);
-    /* At the limit on mappings, only the addresses need be lost. */
+    /* Unmapping can split a mapping, and so fails at the kernel's limit on their number. Then the
+     * memory is still given back, and only the addresses are lost. */
     if (!os_unmap(ptr, mapping.requested)) {
         os_discard(ptr, mapping.requested);
     }
@@ -141,6 +145,7 @@ ta_allocator *placed_pages_new(struct topology *topology, const struct placement
     records_init(&pages->mappings, &pages->listed.lock);
     listed_lock_init(&pages->listed, NULL, NULL);
 
+    /* Bind one page now, so that a kernel that refuses is an error here and not in mid-run. */
     void *probe = map_bound(pages, os_page_size(), 1, true);
     if (!probe) {
         pages_destroy(&pages->base);

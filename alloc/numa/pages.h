@@ -8,8 +8,8 @@
 
 enum { PLACED_NAME_SIZE = sizeof "numa interleave:" + sizeof(struct node_text) };
 
-/* Retains the topology. NULL, with the error set, unless the kernel has been seen to bind a page
- * that way. Its name gives the placement, as in "numa bind:0". */
+/* Retains the topology. It first binds one page as a test, and returns NULL with the error set if
+ * that fails. The allocator's name gives the placement, as in "numa bind:0". */
 ta_allocator *placed_pages_new(struct topology *topology, const struct placement *placement);
 
 #endif

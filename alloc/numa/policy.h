@@ -5,8 +5,8 @@
 #include "alloc/numa/topology.h"
 
 struct policy {
-    struct topology *topology; /* one reference, the caller's */
-    bool is_local;             /* then `placement` has each node that is nearest to some CPU */
+    struct topology *topology; /* the caller releases it */
+    bool is_local;             /* for "local": `placement` then lists every CPU's nearest node */
     struct placement placement;
 };
 

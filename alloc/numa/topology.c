@@ -21,21 +21,23 @@ static hwloc_obj_t next_node(hwloc_topology_t hwloc, hwloc_obj_t node) {
 
 /* ---- Nearness ---- */
 
-/* The fewer CPUs a node is local to, the nearer it is to them. */
-static int breadth_of(hwloc_obj_t node) { return hwloc_bitmap_weight(node->cpuset); }
+static int local_cpu_count(hwloc_obj_t node) { return hwloc_bitmap_weight(node->cpuset); }
 
+/* Returns a CPU's own node. Several nodes can be local to it, such as its socket's and one that the
+ * whole machine shares. The one with the fewest local CPUs is the nearest. */
 static hwloc_obj_t home_of(hwloc_topology_t hwloc, hwloc_obj_t cpu) {
     hwloc_obj_t home = NULL;
     for (hwloc_obj_t node = NULL; (node = next_node(hwloc, node));) {
         if (hwloc_bitmap_isset(node->cpuset, cpu->os_index) &&
-            (!home || breadth_of(node) < breadth_of(home))) {
+            (!home || local_cpu_count(node) < local_cpu_count(home))) {
             home = node;
         }
     }
     return home;
 }
 
-/* By the firmware's latencies if it gives any, and then by the steps up the tree. */
+/* Ranks `node` as seen from `cpu`; lower is nearer. The firmware's latencies decide, if it gives
+ * any. Ties go by how far up hwloc's tree one must climb from the CPU to reach the node. */
 static uint64_t distance(struct hwloc_distances_s *latencies, hwloc_obj_t cpu, hwloc_obj_t home,
                          hwloc_obj_t node) {
     if (node == home) {
@@ -123,10 +125,11 @@ static void destroy(hwloc_topology_t hwloc) {
 }
 
 static bool load(hwloc_topology_t hwloc, bool with_pci) {
-    /* Disallowed CPUs too, since a cpuset can gain some. And hwloc must not move this thread. */
+    /* CPUs outside the cpuset are listed too, because it can gain them later. And hwloc must not
+     * move this thread from CPU to CPU to identify them. */
     unsigned long flags =
         HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING;
-    /* No OS devices, for which hwloc would load its CUDA, OpenCL and X11 plug-ins. */
+    /* OS devices stay filtered out, or hwloc would load its CUDA, OpenCL and X11 plug-ins. */
     enum hwloc_type_filter_e pci =
         with_pci ? HWLOC_TYPE_FILTER_KEEP_ALL : HWLOC_TYPE_FILTER_KEEP_NONE;
     return hwloc_topology_set_flags(hwloc, flags) == 0 &&
@@ -136,7 +139,7 @@ static bool load(hwloc_topology_t hwloc, bool with_pci) {
            hwloc_topology_load(hwloc) == 0;
 }
 
-/* Returns whether any is allowed. */
+/* Fills in the sets and sizes of the nodes. Returns whether the process may use any. */
 static bool list_nodes(struct topology *topology) {
     hwloc_const_nodeset_t cpuset_nodes = hwloc_topology_get_allowed_nodeset(topology->hwloc);
     bool any = false;
@@ -196,7 +199,8 @@ void topology_release(struct topology *topology) {
 
 /* ---- Binding ---- */
 
-/* 0, or an errno. */
+/* Returns 0 or an errno. `wanted` and `found` are empty sets to work in. If `found` is not NULL,
+ * the binding is read back and compared. */
 static int bind_with(hwloc_topology_t hwloc, const struct placement *placement, void *start,
                      size_t size, hwloc_nodeset_t wanted, hwloc_nodeset_t found) {
     for (unsigned node = 0; node < MAX_NODES; node++) {
@@ -257,11 +261,11 @@ static void describe_node(const struct topology *topology, hwloc_obj_t node, FIL
     char cpus[256] = "";
     (void)hwloc_bitmap_list_snprintf(cpus, sizeof cpus, node->cpuset);
     size_t bytes = topology->node_bytes[node->os_index];
-    bool is_barred = bytes > 0 && !node_set_has(&topology->allowed, node->os_index);
+    bool is_outside = bytes > 0 && !node_set_has(&topology->allowed, node->os_index);
     (void)fprintf(out, "node %u: %s, %s%s%s\n", node->os_index,
                   bytes > 0 ? ta_format_size(bytes).text : "no memory",
                   cpus[0] ? "CPUs " : "no CPUs", cpus,
-                  is_barred ? "; outside this process's cpuset" : "");
+                  is_outside ? "; outside this process's cpuset" : "");
 }
 
 char *topology_describe(const struct topology *topology) {
@@ -281,7 +285,7 @@ char *topology_describe(const struct topology *topology) {
     return error_out_of_memory(size + 1, "no room for the topology's description");
 }
 
-#else /* No topology can be loaded, so nothing reaches the rest. */
+#else /* Without hwloc, loading always fails. The other functions exist only to be linked. */
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 

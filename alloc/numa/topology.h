@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <tensalloc/error.h>
 
-/* Constant once loaded, and counted. */
+/* Reference-counted. It does not change once it is loaded, so any thread may read it. */
 struct topology {
     struct hwloc_topology *hwloc;
     atomic_size_t references;
@@ -15,7 +15,7 @@ struct topology {
     struct node_set allowed; /* never empty: those in the process's cpuset that have memory */
     size_t node_bytes[MAX_NODES];
     size_t cpu_count;
-    uint16_t nearest_node[]; /* an allowed one, for each of the kernel's CPU numbers */
+    uint16_t nearest_node[]; /* the nearest allowed node, by the kernel's CPU number */
 };
 
 struct placement {
@@ -36,12 +36,12 @@ static inline struct topology *topology_retain(struct topology *topology) {
 ta_error topology_near_pci(const struct topology *topology, const char *address,
                            struct node_set *nodes);
 
-/* Binds whole pages that have not been touched. The kernel drops nodes that it does not allow
- * without a word, so `verify` reads the binding back. */
+/* Binds whole pages that have not been touched. The kernel silently leaves out nodes that it does
+ * not allow, so with `verify` the binding is read back and compared. */
 ta_error topology_bind(const struct topology *topology, const struct placement *placement,
                        void *start, size_t size, bool verify);
 
-/* For ta_numa_describe. */
+/* Returns the text of ta_numa_describe, for free(), or NULL with the error set. */
 char *topology_describe(const struct topology *topology);
 
 #endif

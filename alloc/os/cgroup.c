@@ -1,5 +1,5 @@
-/* Nothing is kept between readings but their result. So a process that is moved, or whose limit is
- * changed, needs no special case, and neither does fork. */
+/* Each reading finds the cgroup and opens its files afresh, and only the result is kept. So there
+ * is no special case for a move to another cgroup, for a changed limit, or for fork. */
 #include "alloc/os/cgroup.h"
 
 #include "alloc/compiler.h"
@@ -13,7 +13,8 @@
 enum { PATH_SIZE = 1024 };
 #define LARGEST_MARGIN (2 * GIB)
 #define UNLIMITED INT64_MAX
-/* Bytes a second at which other code is taken to fill the room between two readings. */
+/* We assume that other code allocates at most this many bytes a second. A reading is valid for as
+ * long as it would take at that rate to use up the room that is left. */
 static const double FILLING_RATE = 4e9;
 static const double SHORTEST_INTERVAL = 0.01;
 static const double LONGEST_INTERVAL = 1.0;
@@ -41,7 +42,7 @@ struct cgroup {
     const struct version *version;
     char path[PATH_SIZE];   /* in its hierarchy */
     char folder[PATH_SIZE]; /* "" until a mount is found that shows it */
-    size_t mount_length;    /* the part of `folder` above which nothing is visible */
+    size_t mount_length;    /* the length of the mount point, with which `folder` starts */
 };
 
 static void read_lines(const char *folder, const char *name, line_reader read, void *context) {
@@ -62,7 +63,8 @@ static bool lists_memory(char *list) {
     return false;
 }
 
-/* "4:memory:/path" or "0::/path". Where both are there, the first has the controller. */
+/* Reads a line of /proc/self/cgroup: "4:memory:/path" for v1, or "0::/path" for v2. On a system
+ * with both, the memory controller is in v1. */
 static bool read_membership(char *line, void *context) {
     struct cgroup *cgroup = context;
     strsep(&line, ":");
@@ -87,8 +89,9 @@ static char *unescape(char *text) {
     return text;
 }
 
-/* "ID PARENT DEVICE ROOT MOUNT OPTIONS... - TYPE SOURCE OPTIONS". In a container ROOT is often the
- * container's own cgroup. */
+/* Reads a line of /proc/self/mountinfo: "ID PARENT DEVICE ROOT MOUNT OPTIONS... - TYPE SOURCE
+ * OPTIONS". ROOT is the cgroup that appears at MOUNT. In a container it is often the container's
+ * own, so it is cut from the front of the process's path. */
 static bool read_mount(char *line, void *context) {
     struct cgroup *cgroup = context;
     char *fields[5];
@@ -162,7 +165,8 @@ static struct statistics statistics_of(const struct cgroup *cgroup) {
     return statistics;
 }
 
-/* The bytes left before `folder` is too full under `limit` and its own. */
+/* Returns the bytes left before the cgroup at `folder` is too full, or a negative number if it is
+ * already. The lower of `limit` and its own limits applies. */
 static int64_t room_in(const struct cgroup *cgroup, size_t limit) {
     for (size_t i = 0; i < 2; i++) {
         limit = min_size(limit, number_in(cgroup, cgroup->version->limits[i], SIZE_MAX));
@@ -186,7 +190,7 @@ static int64_t least_room(void) {
     if (!cgroup.version || cgroup.folder[0] == '\0') {
         return UNLIMITED;
     }
-    /* In v1, a cgroup knows the limits even of the ancestors that are out of sight. */
+    /* In v1, memory.stat also gives the limit of the ancestors that the mount does not show. */
     int64_t least =
         room_in(&cgroup, cgroup.version == &v1 ? statistics_of(&cgroup).inherited_limit : SIZE_MAX);
     for (char *slash; (slash = strrchr(cgroup.folder + cgroup.mount_length, '/'));) {
@@ -197,9 +201,10 @@ static int64_t least_room(void) {
     return least;
 }
 
-/* ---- The last reading. Threads that race here only make a spare one. ---- */
+/* ---- The last reading ---- */
 
-static _Atomic int64_t room_left; /* less the growth that has been announced since */
+/* No lock guards these. At worst, threads that race here read the files once more than needed. */
+static _Atomic int64_t room_left; /* less the `growth` of every call since */
 static _Atomic double expiry;
 static atomic_bool is_limited;
 

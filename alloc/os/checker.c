@@ -8,7 +8,8 @@
             request;                                                                               \
         }                                                                                          \
     } while (0)
-/* Unlike RUNNING_ON_VALGRIND, this leaves the profilers among its tools the real code to see. */
+/* RUNNING_ON_VALGRIND is true under all of Valgrind's tools, but its profilers should measure the
+ * code that runs without a checker. So this makes a request that only Memcheck answers. */
 #define MEMCHECK_ANSWERS(bytes) (VALGRIND_GET_VBITS(&(bytes)[0], &(bytes)[1], 1) == 1)
 #else
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -21,7 +22,8 @@ __attribute__((weak)) void __asan_poison_memory_region(const volatile void *star
 __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void *start, size_t size);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-/* Weak, for the tests of the pool's own sizes and placement, which run under ASan too. */
+/* This is weak so that the C tests can replace it. They check the pool's ordinary sizes and
+ * placement, which marking would change, and they run under ASan too. */
 __attribute__((weak)) enum checker checker_present(void) {
     char bytes[2] = {0};
     if (__asan_poison_memory_region && __asan_unpoison_memory_region) {

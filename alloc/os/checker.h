@@ -1,6 +1,6 @@
 /* What we tell a memory checker that the process runs under. The library need not be built for one:
  * AddressSanitizer is reached through weak symbols, and Memcheck through instructions that
- * otherwise do nothing. With CHECKER_NONE, so does every call here. */
+ * otherwise do nothing. With CHECKER_NONE, every call here does nothing. */
 #ifndef ALLOC_CHECKER_H
 #define ALLOC_CHECKER_H
 
@@ -11,10 +11,11 @@ enum checker { CHECKER_NONE, CHECKER_ASAN, CHECKER_MEMCHECK };
 /* Never CHECKER_MEMCHECK in a library built without Valgrind's headers. */
 enum checker checker_present(void);
 
-/* Any access to the range is to be reported; or it is fine, though the contents are undefined. */
+/* Has the checker report any access to the range. */
 void checker_forbid(enum checker checker, void *start, size_t size);
+/* Allows access again. The contents count as uninitialised. */
 void checker_allow(enum checker checker, void *start, size_t size);
-/* The allowed range has defined contents, though the program did not write them. */
+/* Marks an allowed range as initialised, for memory that calloc has cleared. */
 void checker_define(enum checker checker, void *start, size_t size);
 
 /* These let Memcheck say where a buffer was allocated and freed, and report a bad free. */

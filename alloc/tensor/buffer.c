@@ -6,13 +6,14 @@
 #include "alloc/tensor/dtype.h"
 #include "alloc/wrappers/log.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Checks the dtype and the shape, and works out the size. */
-static ta_error measure(ta_buffer_info *info) {
+static ta_error check_and_set_size(ta_buffer_info *info) {
     int64_t bytes = dtype_to_dlpack(info->dtype).bits / 8;
     if (bytes == 0) {
         return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "unknown dtype %d", (int)info->dtype);
@@ -31,7 +32,8 @@ static ta_error measure(ta_buffer_info *info) {
             return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
                                 "axis %zu has the negative extent %" PRId64, axis, extent);
         }
-        /* An empty axis excuses no other: the strides must still fit. */
+        /* Even in an empty tensor the other extents must not overflow, because the strides that
+         * DLPack exports are their products. */
         empty |= extent == 0;
         if (extent > 0 && __builtin_mul_overflow(bytes, extent, &bytes)) {
             return ta_set_error(
@@ -53,7 +55,7 @@ static ta_error check_data(const ta_buffer_info *info, const void *data, size_t 
     return data || info->size == 0 ? TA_OK : error_null_argument("cannot make a buffer", "data");
 }
 
-static ta_error check_place(ta_memory_kind kind, int device) {
+static ta_error check_device(ta_memory_kind kind, int device) {
     if ((unsigned)kind > TA_MEMORY_DEVICE) {
         return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "unknown memory kind %d", (int)kind);
     }
@@ -81,6 +83,7 @@ static int dlpack_type_of(ta_memory_kind kind, int device_type) {
 
 /* Makes a buffer from a checked `info`. The caller then says how its memory is to be freed. */
 static ta_buffer *make_handle(const ta_buffer_info *info) {
+    assert(info->rank <= TA_MAX_RANK && info->device_type != 0);
     size_t shape_size = info->rank * sizeof *info->shape;
     ta_buffer *buffer = malloc(sizeof *buffer + shape_size);
     if (!buffer) {
@@ -94,31 +97,32 @@ static ta_buffer *make_handle(const ta_buffer_info *info) {
     return buffer;
 }
 
-static void dispose(struct disposal disposal) {
-    if (disposal.deallocator) {
-        disposal.deallocator(disposal.data, disposal.len, disposal.arg);
+static void run_deleter(struct deleter deleter) {
+    if (deleter.deallocator) {
+        deleter.deallocator(deleter.data, deleter.len, deleter.arg);
     }
 }
 
-ta_buffer *buffer_refuse(struct disposal disposal) {
+ta_buffer *buffer_refuse(struct deleter deleter) {
     ta_error code = ta_error_code();
+    assert(code != TA_OK);
     char message[256];
     (void)snprintf(message, sizeof message, "%s", ta_error_message());
-    dispose(disposal);
+    run_deleter(deleter);
     ta_set_error(code, "%s", message);
     return NULL;
 }
 
-ta_buffer *buffer_adopt(ta_buffer_info wanted, size_t available, struct disposal disposal) {
-    if (check_place(wanted.kind, wanted.device) || measure(&wanted) ||
+ta_buffer *buffer_adopt(ta_buffer_info wanted, size_t available, struct deleter deleter) {
+    if (check_device(wanted.kind, wanted.device) || check_and_set_size(&wanted) ||
         check_data(&wanted, wanted.data, available, available >= wanted.size)) {
-        return buffer_refuse(disposal);
+        return buffer_refuse(deleter);
     }
     ta_buffer *buffer = make_handle(&wanted);
     if (!buffer) {
-        return buffer_refuse(disposal);
+        return buffer_refuse(deleter);
     }
-    buffer->disposal = disposal;
+    buffer->deleter = deleter;
     return buffer;
 }
 
@@ -132,9 +136,10 @@ ta_buffer *ta_buffer_wrap(ta_memory_kind kind, int device, ta_dtype dtype, const
                              .kind = kind,
                              .device = device,
                              .device_type = dlpack_type_of(kind, 0)};
-    return buffer_adopt(wanted, len, (struct disposal){deallocator, data, len, arg});
+    return buffer_adopt(wanted, len, (struct deleter){deallocator, data, len, arg});
 }
 
+/* Allocates so that profiles and logs show the buffer under `op`, unless that is NULL. */
 static void *allocate_as(const char *op, ta_allocator *allocator, size_t size) {
     if (!op) {
         return ta_alloc(allocator, size, 0);
@@ -147,7 +152,7 @@ static void *allocate_as(const char *op, ta_allocator *allocator, size_t size) {
     return data;
 }
 
-/* `info` has been measured. */
+/* `info` has been through check_and_set_size. */
 static ta_buffer *allocate(ta_allocator *allocator, const char *op, ta_buffer_info info) {
     info.kind = ta_allocator_kind(allocator);
     info.device = ta_allocator_device(allocator);
@@ -163,7 +168,7 @@ static ta_buffer *allocate(ta_allocator *allocator, const char *op, ta_buffer_in
     }
     buffer->info.data = data;
     buffer->allocator = ta_retain(allocator);
-    buffer->disposal = (struct disposal){ta_deallocator, data, info.size, allocator};
+    buffer->deleter = (struct deleter){ta_deallocator, data, info.size, allocator};
     return buffer;
 }
 
@@ -174,7 +179,7 @@ ta_buffer *ta_buffer_new(ta_allocator *allocator, const char *op, ta_dtype dtype
         return NULL;
     }
     ta_buffer_info info = {.shape = shape, .rank = rank, .dtype = dtype};
-    return measure(&info) ? NULL : allocate(allocator, op, info);
+    return check_and_set_size(&info) ? NULL : allocate(allocator, op, info);
 }
 
 ta_buffer *ta_buffer_copy(ta_allocator *allocator, const char *op, ta_dtype dtype,
@@ -188,7 +193,7 @@ ta_buffer *ta_buffer_copy(ta_allocator *allocator, const char *op, ta_dtype dtyp
         return NULL;
     }
     ta_buffer_info info = {.shape = shape, .rank = rank, .dtype = dtype};
-    if (measure(&info) || check_data(&info, data, len, len == info.size)) {
+    if (check_and_set_size(&info) || check_data(&info, data, len, len == info.size)) {
         return NULL;
     }
     ta_buffer *buffer = allocate(allocator, op, info);
@@ -207,7 +212,7 @@ ta_buffer *ta_buffer_retain(ta_buffer *buffer) {
 
 void ta_buffer_release(ta_buffer *buffer) {
     if (buffer && atomic_fetch_sub_explicit(&buffer->references, 1, memory_order_acq_rel) == 1) {
-        dispose(buffer->disposal);
+        run_deleter(buffer->deleter);
         ta_release(buffer->allocator);
         free(buffer);
     }

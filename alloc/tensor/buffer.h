@@ -6,7 +6,7 @@
 #include <tensalloc/buffer.h>
 
 /* A call that gives memory back to its owner. */
-struct disposal {
+struct deleter {
     void (*deallocator)(void *data, size_t len, void *arg); /* may be NULL */
     void *data;
     size_t len;
@@ -16,16 +16,17 @@ struct disposal {
 struct ta_buffer {
     ta_buffer_info info;
     atomic_size_t references;
-    ta_allocator *allocator; /* retained; NULL if the memory is another's */
-    struct disposal disposal;
+    ta_allocator *allocator; /* retained; NULL if the memory was wrapped or imported, or is empty */
+    struct deleter deleter;
     int64_t shape[];
 };
 
-/* A buffer over `wanted.data`, as described by all of `wanted` but its size. `available` bytes
- * there may be used. On failure it carries out `disposal`. */
-ta_buffer *buffer_adopt(ta_buffer_info wanted, size_t available, struct disposal disposal);
+/* Makes a buffer that takes over the `available` bytes at `wanted.data`. It checks the fields of
+ * `wanted` and works out the size itself. On failure it runs `deleter` and returns NULL. */
+ta_buffer *buffer_adopt(ta_buffer_info wanted, size_t available, struct deleter deleter);
 
-/* Carries out `disposal` after a failure, keeps that failure's error, and returns NULL. */
-ta_buffer *buffer_refuse(struct disposal disposal);
+/* Runs `deleter` after a failure and returns NULL. The failure's error stays, even if the deleter
+ * sets another. */
+ta_buffer *buffer_refuse(struct deleter deleter);
 
 #endif

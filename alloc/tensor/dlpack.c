@@ -151,7 +151,7 @@ static ta_error read_tensor(const struct dl_tensor *tensor, ta_buffer_info *info
     return read_device(tensor->device, info);
 }
 
-/* No stride means anything on an axis of one element, or in an empty tensor. */
+/* Any stride is accepted on an axis of one element or in an empty tensor, where none is used. */
 static ta_error check_strides(const ta_buffer_info *info, const int64_t *strides) {
     int64_t dense = 1;
     for (size_t axis = info->rank; strides && info->size > 0 && axis-- > 0;) {
@@ -166,21 +166,23 @@ static ta_error check_strides(const ta_buffer_info *info, const int64_t *strides
     return TA_OK;
 }
 
-static ta_buffer *import(const struct dl_tensor *tensor, bool read_only, struct disposal disposal) {
+static ta_buffer *import(const struct dl_tensor *tensor, bool read_only, struct deleter deleter) {
     ta_buffer_info info = {.read_only = read_only};
     if (read_tensor(tensor, &info)) {
-        return buffer_refuse(disposal);
+        return buffer_refuse(deleter);
     }
-    /* DLPack has no length. The strides come last, because they need a checked shape. */
-    ta_buffer *buffer = buffer_adopt(info, SIZE_MAX, disposal);
+    /* DLPack does not say how many bytes there are, so any length passes. The strides are checked
+     * last, because multiplying the extents is safe only once the shape has been checked. */
+    ta_buffer *buffer = buffer_adopt(info, SIZE_MAX, deleter);
     if (buffer && check_strides(&buffer->info, tensor->strides)) {
         free(buffer);
-        return buffer_refuse(disposal);
+        return buffer_refuse(deleter);
     }
     return buffer;
 }
 
-/* A tensor that we exported gives its buffer back, so that round trips build no chain. */
+/* Importing a tensor that we exported returns the original buffer, with the tensor's reference.
+ * Otherwise each round trip would wrap it in one more buffer. */
 static ta_buffer *reclaim(void *exported, ta_buffer *buffer) {
     free(exported);
     return buffer;
@@ -195,13 +197,13 @@ ta_buffer *ta_buffer_from_dlpack(struct DLManagedTensorVersioned *tensor) {
     if (managed->deleter == delete_versioned) {
         return reclaim(managed, managed->manager_ctx);
     }
-    struct disposal disposal = {.deallocator = call_versioned_deleter, .arg = managed};
+    struct deleter deleter = {.deallocator = call_versioned_deleter, .arg = managed};
     if (managed->version.major != DL_MAJOR_VERSION) {
         ta_set_error(TA_ERROR_UNSUPPORTED, "the tensor is of DLPack %u.%u, and only 1.x is known",
                      managed->version.major, managed->version.minor);
-        return buffer_refuse(disposal);
+        return buffer_refuse(deleter);
     }
-    return import(&managed->dl_tensor, managed->flags & DL_READ_ONLY, disposal);
+    return import(&managed->dl_tensor, managed->flags & DL_READ_ONLY, deleter);
 }
 
 ta_buffer *ta_buffer_from_dlpack_legacy(struct DLManagedTensor *tensor) {
@@ -214,5 +216,5 @@ ta_buffer *ta_buffer_from_dlpack_legacy(struct DLManagedTensor *tensor) {
         return reclaim(managed, managed->manager_ctx);
     }
     return import(&managed->dl_tensor, false,
-                  (struct disposal){.deallocator = call_legacy_deleter, .arg = managed});
+                  (struct deleter){.deallocator = call_legacy_deleter, .arg = managed});
 }

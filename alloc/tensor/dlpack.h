@@ -1,5 +1,5 @@
-/* The part of the DLPack ABI that we use. The names are our own, so that
- * tests/frameworks/programs/dlpack_layout.c can hold them against the official header's. */
+/* The part of the DLPack ABI that we use. The names differ from the official header's, so that
+ * tests/frameworks/programs/dlpack_layout.c can include both and compare the layouts. */
 #ifndef ALLOC_DLPACK_H
 #define ALLOC_DLPACK_H
 
@@ -52,7 +52,8 @@ struct dl_version {
     uint32_t minor;
 };
 
-/* Every version keeps the first three fields. */
+/* DLPack keeps the first three fields in every version, so a tensor of an unknown one can still be
+ * deleted. */
 struct dl_versioned {
     struct dl_version version;
     void *manager_ctx;

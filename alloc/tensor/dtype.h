@@ -1,3 +1,4 @@
+/* Conversions between ta_dtype and DLPack's description of an element. */
 #ifndef ALLOC_DTYPE_H
 #define ALLOC_DTYPE_H
 
@@ -5,7 +6,7 @@
 
 #include <tensalloc/buffer.h>
 
-/* Its `bits` are 0 if `dtype` is not a ta_dtype. */
+/* The result's `bits` are 0 if `dtype` is not a ta_dtype. */
 struct dl_dtype dtype_to_dlpack(ta_dtype dtype);
 
 /* TA_DTYPE_NONE if there is no such ta_dtype. */

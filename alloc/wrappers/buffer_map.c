@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-/* While the table is small enough to stay in cache, a collision costs more than empty slots do. */
+/* While a table is small enough to stay in the CPU's cache, a collision costs more than empty slots
+ * do. So an allocated table of up to this many slots is filled to an eighth, and others to half. */
 enum { SPARSE_UP_TO = 1 << 14 };
 
 static void use_slots(struct buffer_map *map, struct buffer *slots, unsigned bits) {
@@ -36,12 +37,15 @@ bool buffer_map_grow(struct buffer_map *map) {
     if (!slots) {
         return false;
     }
+    size_t old_count = map->count;
     use_slots(map, slots, bits);
     for (size_t i = 0; i < old_capacity; i++) {
         if (old[i].ptr) {
             *buffer_map_insert(map, old[i].ptr) = old[i];
         }
     }
+    assert(map->count == old_count && map->count < map->limit);
+    (void)old_count;
     if (old != map->inline_slots) {
         free(old);
     }

@@ -8,9 +8,8 @@
 static struct records *records_of(ta_allocator *self) { return &((struct wrapper *)self)->records; }
 
 const void *records_set_aside(struct records *records, const void *ptr) {
-    /* Odd, so that it is no buffer's address. */
-    const void *key =
-        (const void *)(++records->resizes * 2 + 1); /* NOLINT(performance-no-int-to-ptr) */
+    /* Buffers are aligned, so an odd key cannot be the address of one. */
+    const void *key = (const void *)(++records->resizes * 2 + 1);
     return buffer_map_rekey(&records->map, ptr, key) ? key : NULL;
 }
 
@@ -31,6 +30,7 @@ void *wrapper_resize(struct wrapper *wrapper, void *ptr, struct resize request,
                      resize_counter count) {
     struct records *records = &wrapper->records;
     ta_allocator *upstream = wrapper->base.upstream;
+    assert(is_checked_request(upstream, request.size, request.alignment));
     lock_acquire(records->lock);
     const void *key = records_set_aside(records, ptr);
     records_unlock(records);
@@ -39,12 +39,14 @@ void *wrapper_resize(struct wrapper *wrapper, void *ptr, struct resize request,
     }
 
     void *resized = allocator_resize(upstream, ptr, request);
+    assert(!resized || resized == ptr || request.may_move);
     size_t allocated = resized && ta_allocator_can(upstream, TA_CAN_TELL_ALLOCATED_SIZE)
                            ? ta_allocated_size(upstream, resized)
                            : 0;
 
     lock_acquire(records->lock);
     struct buffer *buffer = buffer_map_rekey(&records->map, key, resized ? resized : ptr);
+    assert(buffer); /* no other call knows the key */
     if (resized) {
         if (count) {
             count(wrapper, buffer, request.size, allocated);

@@ -1,8 +1,9 @@
 /* What the wrappers that hand out their upstream's pointers have in common: a record of each live
  * buffer, under a lock.
  *
- * The upstream may give an address to another thread the moment that it has it back. So a record is
- * made after the upstream has allocated, and is out of the way before the upstream frees or moves.
+ * As soon as the upstream has an address back, it may give it to another thread, which will record
+ * it. So a record is added after the upstream has allocated, and is removed or set aside before the
+ * upstream frees or moves the buffer.
  *
  * A function named *_and_lock returns with the lock held if it succeeds, so that the wrapper can do
  * its own counting in the same critical section. */
@@ -10,11 +11,12 @@
 #define ALLOC_WRAPPERS_CORE_H
 
 #include "alloc/allocator.h"
+#include "alloc/preconditions.h"
 #include "alloc/wrappers/buffer_map.h"
 
 struct records {
     struct lock *lock;
-    size_t resizes;
+    size_t resizes; /* counts the calls to records_set_aside, to make its keys unique */
     struct buffer_map map;
 };
 
@@ -26,9 +28,10 @@ static inline void records_init(struct records *records, struct lock *lock) {
 
 static inline void records_unlock(struct records *records) { lock_release(records->lock); }
 
-/* The new record, or NULL if there is no memory for it. */
+/* Returns the new record, or NULL if there is no memory for it. */
 static inline struct buffer *records_add_and_lock(struct records *records, const void *ptr,
                                                   size_t size) {
+    assert(size > 0); /* records_size_of returns 0 to mean that there is no record */
     lock_acquire(records->lock);
     if (UNLIKELY(!buffer_map_reserve(&records->map))) {
         records_unlock(records);
@@ -58,12 +61,14 @@ static inline size_t records_size_of(struct records *records, const void *ptr) {
     return buffer_map_size_of(&records->map, records->lock, ptr);
 }
 
-/* Needs the lock. Puts the record of `ptr` under a key of its own, for while the upstream may be
- * moving the buffer, and returns the key for buffer_map_rekey. NULL if there is no such record. */
+/* Moves the record of `ptr` to a temporary key, because a resize may free that address for another
+ * thread to use. Returns the key, from which buffer_map_rekey moves it back, or NULL if there is no
+ * such record. The caller holds the lock. */
 const void *records_set_aside(struct records *records, const void *ptr);
 
-/* ---- A wrapper with such records. It is the first member of the wrapper's own struct. ---- */
+/* ---- A wrapper with such records ---- */
 
+/* The first member of each wrapper's own struct. */
 struct wrapper {
     ta_allocator base;
     struct records records;
@@ -80,19 +85,21 @@ static inline void wrapper_init(struct wrapper *wrapper, const struct allocator_
 /* Releases the upstream and passes the wrapper to free(). */
 void wrapper_destroy(ta_allocator *self);
 
-/* Asks the upstream for a buffer. A zeroed one has no stream. */
+/* Asks the upstream for a buffer. `stream` is ignored if it is to be zeroed. */
 static ALWAYS_INLINE void *wrapper_request(struct wrapper *wrapper, size_t size, size_t alignment,
                                            ta_stream stream, bool zeroed) {
     ta_allocator *upstream = wrapper->base.upstream;
+    assert(is_checked_request(upstream, size, alignment));
     return zeroed ? upstream->ops->allocate_zeroed(upstream, size, alignment)
                   : upstream->ops->allocate(upstream, size, alignment, stream);
 }
 
 static inline void wrapper_give_back(struct wrapper *wrapper, void *ptr, ta_stream stream) {
+    assert(ptr);
     wrapper->base.upstream->ops->deallocate(wrapper->base.upstream, ptr, stream);
 }
 
-/* Gives back a buffer that there is no memory to record, sets the error and returns NULL. */
+/* For when there is no memory to record a buffer: frees it, sets the error and returns NULL. */
 void *wrapper_roll_back(struct wrapper *wrapper, void *ptr, size_t size, ta_stream stream);
 
 /* Records what the upstream has just returned. If that is NULL or has to be rolled back, it returns
@@ -121,7 +128,8 @@ static inline bool wrapper_remove_and_lock(struct wrapper *wrapper, void *ptr,
 typedef void (*resize_counter)(struct wrapper *wrapper, struct buffer *buffer, size_t requested,
                                size_t allocated);
 
-/* The resize slot, but for the counting. `count` may be NULL. */
+/* Implements the resize slot: asks the upstream, and on success calls `count`, which may be NULL,
+ * and updates the record. */
 void *wrapper_resize(struct wrapper *wrapper, void *ptr, struct resize request,
                      resize_counter count);
 

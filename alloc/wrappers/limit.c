@@ -1,6 +1,9 @@
-/* Bytes are live, or in transit: the upstream is being asked for them or is taking them back. Both
- * count against the limit, so it is never passed. Only live ones can have a request refused, so one
- * that the upstream turns down takes no other with it. */
+/* The limit counts two kinds of bytes. Live bytes are in the caller's buffers. Pending bytes are
+ * those that the upstream is allocating or freeing at this moment, with no lock held.
+ *
+ * Both kinds count against the limit, so it is never exceeded. But a request that only pending
+ * bytes keep out waits for them instead of failing: the upstream may yet refuse the other request,
+ * and that should not make this one fail too. */
 #include "alloc/error.h"
 #include "alloc/os/listed_lock.h"
 #include "alloc/wrappers/core.h"
@@ -16,80 +19,87 @@ struct limit {
     struct wrapper wrapper;
     ta_make_room make_room;
     void *context;
-    size_t serial; /* higher in a newer limit, and so in a wrapper than in its upstream */
+    size_t serial; /* in order of creation, so it is higher than that of any limit beneath */
     struct listed_lock listed;
     size_t max_bytes;
     size_t live_bytes;
-    size_t transit_bytes;
+    size_t pending_bytes;
 };
 
-/* A call from a limit to its upstream or its callback, either of which may call the limit again. */
-struct outcall {
+/* A call from a limit to its upstream or its callback that has not returned yet. Either may call a
+ * limit again, so each thread keeps a stack of them. */
+struct open_call {
     const struct limit *limit;
-    size_t transit_bytes; /* 0 for the callback */
-    const struct outcall *outer;
+    size_t pending_bytes; /* 0 for the callback */
+    const struct open_call *outer;
 };
 
-static _Thread_local const struct outcall *innermost;
+static _Thread_local const struct open_call *innermost;
 
 static inline struct limit *as_limit(ta_allocator *self) { return (struct limit *)self; }
 
-static inline void begin_outcall(struct outcall *call, const struct limit *limit, size_t bytes) {
-    *call = (struct outcall){limit, bytes, innermost};
+static inline void begin_call(struct open_call *call, const struct limit *limit, size_t bytes) {
+    *call = (struct open_call){limit, bytes, innermost};
     innermost = call;
 }
 
-static inline void end_outcall(const struct outcall *call) { innermost = call->outer; }
+static inline void end_call(const struct open_call *call) {
+    assert(innermost == call);
+    innermost = call->outer;
+}
 
-static size_t own_transit_bytes(const struct limit *limit) {
+static size_t own_pending_bytes(const struct limit *limit) {
     size_t bytes = 0;
-    for (const struct outcall *call = innermost; call; call = call->outer) {
-        bytes += call->limit == limit ? call->transit_bytes : 0;
+    for (const struct open_call *call = innermost; call; call = call->outer) {
+        bytes += call->limit == limit ? call->pending_bytes : 0;
     }
     return bytes;
 }
 
-/* Threads wait only for limits older than those where they have bytes in transit, or else one could
- * wait for itself, or for one that waits for it. */
+/* A thread may wait at a limit only if it is older than every limit where the thread has pending
+ * bytes. Like a lock order, this keeps a thread from waiting for itself, and two threads from
+ * waiting for each other. */
 static bool may_wait_for(const struct limit *limit) {
-    const struct outcall *call = innermost;
-    while (call && (call->transit_bytes == 0 || call->limit->serial > limit->serial)) {
+    const struct open_call *call = innermost;
+    while (call && (call->pending_bytes == 0 || call->limit->serial > limit->serial)) {
         call = call->outer;
     }
     return call == NULL;
 }
 
 static bool is_reentered(const struct limit *limit) {
-    const struct outcall *call = innermost;
+    const struct open_call *call = innermost;
     while (call && call->limit != limit) {
         call = call->outer;
     }
     return call != NULL;
 }
 
-/* The other threads' calls will never return here. */
+/* Runs in a forked child. The other threads do not exist there, so nothing would ever clear their
+ * pending bytes. */
 static void forget_other_threads(void *owner) {
     struct limit *limit = owner;
-    limit->transit_bytes = own_transit_bytes(limit);
+    limit->pending_bytes = own_pending_bytes(limit);
 }
 
 /* ---- Allocating ---- */
 
-/* What stood in a request's way. */
+/* The limit's figures at the moment when a request did not fit. */
 struct shortage {
     size_t max_bytes;
     size_t used_bytes;
 };
 
-/* Puts `size` bytes in transit if they fit. */
+/* Adds `size` to the pending bytes if it fits, waiting for other threads where that may help.
+ * Otherwise it fills in `shortage` and returns false. */
 static inline bool reserve(struct limit *limit, size_t size, struct shortage *shortage) {
     for (unsigned attempt = 0;; attempt++) {
         lock_acquire(&limit->listed.lock);
         size_t max_bytes = limit->max_bytes;
         size_t live = limit->live_bytes;
-        size_t taken = live + limit->transit_bytes;
+        size_t taken = live + limit->pending_bytes;
         bool fits = size <= excess_over(max_bytes, taken);
-        limit->transit_bytes += fits ? size : 0;
+        limit->pending_bytes += fits ? size : 0;
         lock_release(&limit->listed.lock);
         if (LIKELY(fits)) {
             return true;
@@ -102,14 +112,16 @@ static inline bool reserve(struct limit *limit, size_t size, struct shortage *sh
     }
 }
 
-static NOINLINE bool reserve_with_help(struct limit *limit, size_t size, struct shortage shortage) {
+/* Asks the callback to free memory until `size` fits. If it never does, this sets the error. */
+static NOINLINE bool make_room_and_reserve(struct limit *limit, size_t size,
+                                           struct shortage shortage) {
     unsigned callbacks_left = limit->make_room && !is_reentered(limit) ? MAX_CALLBACKS : 0;
     for (; callbacks_left > 0 && size <= shortage.max_bytes; callbacks_left--) {
-        struct outcall call;
-        begin_outcall(&call, limit, 0);
+        struct open_call call;
+        begin_call(&call, limit, 0);
         bool retry =
             limit->make_room(limit->context, shortage.used_bytes - (shortage.max_bytes - size));
-        end_outcall(&call);
+        end_call(&call);
         if (!retry) {
             break;
         }
@@ -125,34 +137,37 @@ static NOINLINE bool reserve_with_help(struct limit *limit, size_t size, struct 
     return false;
 }
 
-static inline void end_transit(struct limit *limit, size_t bytes) {
+static inline void drop_pending(struct limit *limit, size_t bytes) {
     lock_acquire(&limit->listed.lock);
-    limit->transit_bytes -= bytes;
+    assert(limit->pending_bytes >= bytes);
+    limit->pending_bytes -= bytes;
     lock_release(&limit->listed.lock);
 }
 
 static ALWAYS_INLINE void *allocate(struct limit *limit, size_t size, size_t alignment,
                                     ta_stream stream, bool zeroed) {
     struct shortage shortage;
-    if (UNLIKELY(!reserve(limit, size, &shortage)) && !reserve_with_help(limit, size, shortage)) {
+    if (UNLIKELY(!reserve(limit, size, &shortage)) &&
+        !make_room_and_reserve(limit, size, shortage)) {
         return NULL;
     }
-    struct outcall call;
-    begin_outcall(&call, limit, size);
+    struct open_call call;
+    begin_call(&call, limit, size);
     void *ptr = wrapper_request(&limit->wrapper, size, alignment, stream, zeroed);
-    bool admitted = wrapper_admit_and_lock(&limit->wrapper, ptr, size, stream) != NULL;
-    end_outcall(&call);
-    if (UNLIKELY(!admitted)) {
-        end_transit(limit, size);
+    bool recorded = wrapper_admit_and_lock(&limit->wrapper, ptr, size, stream) != NULL;
+    end_call(&call);
+    if (UNLIKELY(!recorded)) {
+        drop_pending(limit, size);
         return NULL;
     }
-    limit->transit_bytes -= size;
+    assert(limit->pending_bytes >= size);
+    limit->pending_bytes -= size;
     limit->live_bytes += size;
     lock_release(&limit->listed.lock);
     return ptr;
 }
 
-/* ---- The table ---- */
+/* ---- The slots ---- */
 
 static void *limit_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
     return allocate(as_limit(self), size, alignment, stream, false);
@@ -168,25 +183,29 @@ static void limit_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     if (UNLIKELY(!wrapper_remove_and_lock(&limit->wrapper, ptr, &buffer))) {
         return;
     }
+    assert(limit->live_bytes >= buffer.requested);
     limit->live_bytes -= buffer.requested;
-    limit->transit_bytes += buffer.requested;
+    limit->pending_bytes += buffer.requested;
     lock_release(&limit->listed.lock);
-    struct outcall call;
-    begin_outcall(&call, limit, buffer.requested);
+    struct open_call call;
+    begin_call(&call, limit, buffer.requested);
     wrapper_give_back(&limit->wrapper, ptr, stream);
-    end_outcall(&call);
-    end_transit(limit, buffer.requested);
+    end_call(&call);
+    drop_pending(limit, buffer.requested);
 }
 
 static void count_resize(struct wrapper *wrapper, struct buffer *buffer, size_t requested,
                          size_t allocated) {
     (void)allocated;
     struct limit *limit = as_limit(&wrapper->base);
-    limit->transit_bytes -= excess_over(requested, buffer->requested);
+    size_t growth = excess_over(requested, buffer->requested);
+    assert(limit->pending_bytes >= growth && limit->live_bytes >= buffer->requested);
+    limit->pending_bytes -= growth;
     limit->live_bytes += requested - buffer->requested;
 }
 
-/* Only the growth has to fit. If it does not, the copy that follows asks for room or is refused. */
+/* Only the growth has to fit. If it does not, ta_realloc falls back to allocating a new buffer, and
+ * that is where the callback is asked for room or the error is set. */
 static void *limit_resize(ta_allocator *self, void *ptr, struct resize request) {
     struct limit *limit = as_limit(self);
     size_t old_size = records_size_of(&limit->wrapper.records, ptr);
@@ -195,12 +214,12 @@ static void *limit_resize(ta_allocator *self, void *ptr, struct resize request) 
     if (old_size == 0 || !reserve(limit, growth, &shortage)) {
         return NULL;
     }
-    struct outcall call;
-    begin_outcall(&call, limit, growth);
+    struct open_call call;
+    begin_call(&call, limit, growth);
     void *resized = wrapper_resize(&limit->wrapper, ptr, request, count_resize);
-    end_outcall(&call);
+    end_call(&call);
     if (!resized) {
-        end_transit(limit, growth);
+        drop_pending(limit, growth);
     }
     return resized;
 }

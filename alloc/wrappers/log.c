@@ -1,3 +1,4 @@
+/* The wrapper that writes a line for each allocation, free and failure. */
 #include "alloc/wrappers/log.h"
 
 #include "alloc/error.h"
@@ -14,7 +15,7 @@
 enum { MAX_NAME = 1024, ESCAPED_NAME_SIZE = 4 * MAX_NAME + 1, NUMBERS_SIZE = 96 };
 
 struct logged {
-    struct wrapper wrapper; /* a free does not come with its size */
+    struct wrapper wrapper; /* its records supply the size for the line of a free */
     FILE *out;
     struct listed_lock listed;
 };
@@ -29,7 +30,7 @@ const char *log_name_op(const char *op) {
 
 static inline struct logged *as_logged(ta_allocator *self) { return (struct logged *)self; }
 
-/* Returns the end of what it wrote, which is at most ESCAPED_NAME_SIZE bytes. */
+/* Writes the escaped name and `terminator`, at most ESCAPED_NAME_SIZE bytes. Returns the end. */
 static char *append_name(char *end, const char *name, char terminator) {
     for (size_t i = 0; i < MAX_NAME && name[i]; i++) {
         unsigned char byte = (unsigned char)name[i];
@@ -43,7 +44,7 @@ static char *append_name(char *end, const char *name, char terminator) {
     return end;
 }
 
-/* In one call, so that a line stays whole even in a file with no buffer. */
+/* It makes one call to fwrite, so that threads' lines do not mix even in an unbuffered file. */
 static void write_line(struct logged *logged, const char *event, const void *ptr, size_t size) {
     char running_op[MAX_NAME + 1];
     size_t step = hook_describe_op(running_op, sizeof running_op);
@@ -52,6 +53,7 @@ static void write_line(struct logged *logged, const char *event, const void *ptr
                                 event, step, size, (uintptr_t)ptr);
     end = append_name(end, logged->wrapper.base.upstream->name, '\t');
     end = append_name(end, named_op ? named_op : running_op, '\n');
+    assert(end <= line + sizeof line);
     /* A write is a cancellation point, which a call to an allocator must not be. */
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
@@ -89,7 +91,8 @@ static void logged_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     }
 }
 
-/* Only in place: after a move, the old address could be handed out before its free was logged. */
+/* Only a resize in place is allowed. After a move, another thread could get the old address and log
+ * its allocation before this thread had logged the free. */
 static void *logged_resize(ta_allocator *self, void *ptr, struct resize request) {
     struct logged *logged = as_logged(self);
     size_t old_size = records_size_of(&logged->wrapper.records, ptr);

@@ -1,8 +1,9 @@
+/* Lets ta_buffer_new tell the log which op a request is for. */
 #ifndef ALLOC_LOG_H
 #define ALLOC_LOG_H
 
-/* Makes logs name this thread's requests `op`, which is not copied, with or without a profile; NULL
- * ends that. Returns the name that it replaces. */
+/* From now on, logs show this thread's requests under `op`, even if no profile is active. NULL ends
+ * that. The name is not copied. Returns the previous one, for the caller to restore. */
 const char *log_name_op(const char *op);
 
 #endif

@@ -11,7 +11,8 @@
  * only a tracker is kept alive by its buffers. */
 typedef struct ta_allocator ta_allocator;
 
-/* Adds a reference and returns its argument. Both do nothing with NULL or a built-in base. */
+/* ta_retain adds a reference and returns its argument, and ta_release drops one. Both do nothing
+ * with NULL, or with an allocator that lives as long as the process, such as ta_host(). */
 TA_API ta_allocator *ta_retain(ta_allocator *allocator);
 TA_API void ta_release(ta_allocator *allocator);
 
@@ -67,7 +68,8 @@ TA_API void ta_free_async(ta_allocator *allocator, void *ptr, ta_stream stream);
 TA_API ta_error ta_record_stream(ta_allocator *allocator, void *ptr, ta_stream stream);
 
 /* ---- Questions ----
- * `allocator` must not be NULL in the four that describe it. Their answers never change. */
+ * The name, kind, device and capabilities of an allocator never change. The four calls that return
+ * them must not be given NULL. */
 
 typedef enum ta_memory_kind {
     TA_MEMORY_HOST = 0,
@@ -99,7 +101,7 @@ TA_API size_t ta_allocated_size(ta_allocator *allocator, const void *ptr);
  * it manages or if it cannot tell. A freed or interior pointer may give either answer. */
 TA_API bool ta_owns(ta_allocator *allocator, const void *ptr);
 
-/* The memory of the layer that holds it: a wrapper that keeps none gives its upstream's figures.
+/* An allocator's memory. A wrapper that keeps no memory of its own gives its upstream's figures.
  * For exact requested bytes and their peak, use a tracker. */
 typedef struct ta_stats {
     size_t struct_size;    /* set by the caller to sizeof(ta_stats) */

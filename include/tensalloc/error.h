@@ -17,7 +17,7 @@ typedef enum ta_error {
     TA_ERROR_DRIVER = 7,           /* a driver call failed; a later one may work */
     TA_ERROR_DEVICE_LOST = 8,      /* a sticky CUDA error: only a new process can use the GPU */
     TA_ERROR_IO = 9,               /* a file could not be opened, read or written */
-    TA_ERROR_BAD_FILE = 10,        /* it is foreign, of a newer version, cut short or damaged */
+    TA_ERROR_BAD_FILE = 10,        /* a file is of another format, too new, or damaged */
 } ta_error;
 
 /* Why this thread's last failed call failed. */

@@ -37,8 +37,9 @@ typedef struct ta_fault {
 
 typedef struct ta_guard_options {
     size_t struct_size;
-    /* The bound on freed buffers with their red zones and records. The oldest leave first, and
-     * all do at ta_trim or when the upstream is out of memory. A larger buffer skips it. */
+    /* The most that the quarantine holds, counting red zones and records. The oldest buffers leave
+     * first, and all leave at ta_trim or when the upstream is out of memory. A buffer larger than
+     * this goes straight back to the upstream. */
     size_t quarantine_bytes;
     /* May be NULL. Runs on any thread, on several at once, with no lock held. It may use the guard,
      * except during the last release. */
@@ -53,11 +54,11 @@ typedef struct ta_guard_options {
  * NULL on failure. The last release reports each live buffer as a leak, and frees it. */
 TA_API ta_allocator *ta_guard_new(ta_allocator *upstream, const ta_guard_options *options);
 
-/* In these two, `guard` is a guard or wrappers over one. */
+/* These two take a guard, or wrappers over one, and use the outermost guard that they find. */
 
 /* Looks for stray writes around every live buffer and in the quarantine. TA_OK if the guard has
- * never found a fault, leaks aside; else TA_ERROR_INVALID_STATE, with their number and the first.
- */
+ * never found a fault other than a leak. Otherwise TA_ERROR_INVALID_STATE, with a message that
+ * gives the number of faults and describes the first. */
 TA_API ta_error ta_guard_check(ta_allocator *guard);
 
 /* Reports every live buffer as a leak, at each call. TA_OK if there are none. */

@@ -15,14 +15,14 @@ typedef bool (*ta_make_room)(void *context, size_t missing_bytes);
 /* Retains `upstream`, which may be of any kind. `make_room` may be NULL. NULL on failure.
  *
  * The upstream never holds more than `max_bytes` for the limit, even for a moment. A request is
- * refused, with TA_ERROR_OUT_OF_MEMORY, only if it does not fit beside the live buffers: where that
- * depends on a call that another thread is making to the upstream, it waits for the outcome. So do
- * not make one under a lock that the upstream, or a callback of the upstream's, takes. A request
- * that such a callback makes may be refused instead of waiting. */
+ * refused, with TA_ERROR_OUT_OF_MEMORY, only if it does not fit beside the live buffers. If that
+ * depends on a call that another thread is making to the upstream, the request waits for that call.
+ * So do not allocate from a limit while holding a lock that the upstream, or one of its callbacks,
+ * takes. A request from inside such a callback may be refused instead of waiting. */
 TA_API ta_allocator *ta_limit_new(ta_allocator *upstream, size_t max_bytes, ta_make_room make_room,
                                   void *context);
 
-/* In these two, `limit` is a limit or wrappers over one. */
+/* These two take a limit, or wrappers over one, and use the outermost limit that they find. */
 
 /* Applies to later requests. Live buffers stay, even if they come to more than `max_bytes`. */
 TA_API ta_error ta_limit_set(ta_allocator *limit, size_t max_bytes);

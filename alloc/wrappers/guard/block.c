@@ -2,16 +2,19 @@
 
 #include "alloc/compiler.h"
 
+#include <assert.h>
 #include <string.h>
 
-/* Each pattern repeats every eight bytes of address. */
+/* A byte's value in a pattern depends only on its address modulo eight, so any range can be filled
+ * or checked by itself. */
 
 /* NaN in every float format of 16 bits and up, and far out of range as an index or a pointer. */
 static const uint64_t NEW = UINT64_C(0x7fff7fff7fff7fff);
-/* NaN in the same formats. Arithmetic keeps the bits of a quiet NaN, which would hide `x += 1` on
- * freed memory, so this one signals wherever it can: in f64, and in some lanes of f32 and bf16. */
+/* NaN in the same formats. Arithmetic leaves the bits of a quiet NaN unchanged, which would hide
+ * `x += 1` on freed memory. So this is a signalling NaN where it can be: in f64, and in some of the
+ * f32 and bf16 values that it spans. */
 static const uint64_t FREED = UINT64_C(0x7ff57fa57fa57fa5);
-/* For the same reason a small number, which arithmetic changes in any lane. */
+/* Red zones need not be NaN. This is a tiny number in each format, so arithmetic changes it. */
 static const uint64_t RED = UINT64_C(0xa5a5a5a5a5a5a5a5);
 
 enum { PERIOD = sizeof(uint64_t), COPY_BYTES = 16 * KIB };
@@ -20,7 +23,7 @@ static char pattern_at(const char *address, uint64_t pattern) {
     return ((const char *)&pattern)[(uintptr_t)address % PERIOD];
 }
 
-static void paint(char *start, size_t size, uint64_t pattern) {
+static void fill(char *start, size_t size, uint64_t pattern) {
     size_t done = min_size(size, PERIOD);
     for (size_t i = 0; i < done; i++) {
         start[i] = pattern_at(start + i, pattern);
@@ -63,13 +66,17 @@ static bool find_in(const struct block *block, ptrdiff_t offset, size_t size, ta
     return true;
 }
 
-void block_paint_new(const struct block *block, bool zeroed) {
-    paint(block->ptr - RED_ZONE, RED_ZONE, RED);
-    paint(block->ptr, block->size, zeroed ? 0 : NEW);
-    paint(block->ptr + block->size, RED_ZONE, RED);
+void block_fill_new(const struct block *block, bool zeroed) {
+    assert(block->state == BLOCK_LIVE && block->lead >= RED_ZONE);
+    fill(block->ptr - RED_ZONE, RED_ZONE, RED);
+    fill(block->ptr, block->size, zeroed ? 0 : NEW);
+    fill(block->ptr + block->size, RED_ZONE, RED);
 }
 
-void block_paint_freed(const struct block *block) { paint(block->ptr, block->size, FREED); }
+void block_fill_freed(const struct block *block) {
+    assert(block->state == BLOCK_BEING_FREED);
+    fill(block->ptr, block->size, FREED);
+}
 
 bool block_find_damage(const struct block *block, struct damage *damage) {
     return find_in(block, (ptrdiff_t)block->size, RED_ZONE, TA_FAULT_OVERRUN, damage) ||
@@ -79,6 +86,8 @@ bool block_find_damage(const struct block *block, struct damage *damage) {
 }
 
 void block_repair(const struct block *block, struct damage damage) {
-    paint(block->ptr + damage.first, (size_t)(damage.last - damage.first + 1),
-          pattern_under(damage.kind));
+    assert(-RED_ZONE <= damage.first && damage.first <= damage.last &&
+           damage.last < (ptrdiff_t)block->size + RED_ZONE);
+    fill(block->ptr + damage.first, (size_t)(damage.last - damage.first + 1),
+         pattern_under(damage.kind));
 }

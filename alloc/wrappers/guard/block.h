@@ -1,5 +1,5 @@
-/* A guarded buffer: its place in the upstream's block, the patterns that it is painted with, and
- * what is known of it. */
+/* A guarded buffer: its place in the upstream's block, the patterns that it is filled with, and
+ * where it was allocated and freed. */
 #ifndef ALLOC_GUARD_BLOCK_H
 #define ALLOC_GUARD_BLOCK_H
 
@@ -9,12 +9,12 @@ enum { RED_ZONE = 256, OP_NAME_SIZE = 128 };
 
 enum block_state {
     BLOCK_LIVE,
-    BLOCK_BEING_FREED, /* by a thread that alone may touch its bytes */
+    BLOCK_BEING_FREED, /* only the freeing thread may touch its bytes, and it holds no lock */
     BLOCK_FREED,
 };
 
-/* [padding for the alignment] [red zone] [buffer] [red zone]. The record is kept elsewhere, out of
- * a stray write's reach. */
+/* The upstream's block is laid out as [padding for the alignment] [red zone] [buffer] [red zone].
+ * This record is allocated apart from it, so that a stray write cannot corrupt it. */
 struct block {
     char *ptr;
     size_t size;
@@ -32,17 +32,18 @@ struct damage {
     ptrdiff_t first, last;
 };
 
+/* The bytes that the block takes from the upstream. */
 static inline size_t block_span(const struct block *block) {
     return block->lead + block->size + RED_ZONE;
 }
 
-/* Paints the red zones, and the buffer as new or with zeros. */
-void block_paint_new(const struct block *block, bool zeroed);
-void block_paint_freed(const struct block *block);
+/* Fills the red zones with their pattern, and the buffer with NaNs or zeros. */
+void block_fill_new(const struct block *block, bool zeroed);
+void block_fill_freed(const struct block *block);
 
 /* Looks at the red zones and, in a BLOCK_FREED, at the buffer. False if all is intact. */
 bool block_find_damage(const struct block *block, struct damage *damage);
-/* Paints over it, so that it is found once. */
+/* Restores the pattern, so that the same damage is not reported again. */
 void block_repair(const struct block *block, struct damage damage);
 
 #endif

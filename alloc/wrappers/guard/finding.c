@@ -24,7 +24,7 @@ size_t name_running_op(char name[OP_NAME_SIZE]) {
 }
 
 /* The part of the message that comes before the buffer. */
-static void describe_deed(struct damage damage, char *text, size_t size) {
+static void describe_misuse(struct damage damage, char *text, size_t size) {
     switch (damage.kind) {
     case TA_FAULT_OVERRUN:
     case TA_FAULT_UNDERRUN:
@@ -53,8 +53,8 @@ static void describe_deed(struct damage damage, char *text, size_t size) {
 
 static void describe_block(const struct finding *finding, char text[FINDING_TEXT_SIZE]) {
     const struct block *block = &finding->block;
-    char deed[96] = "";
-    describe_deed(finding->damage, deed, sizeof deed);
+    char misuse[96] = "";
+    describe_misuse(finding->damage, misuse, sizeof misuse);
     char step[40] = "";
     if (block->step > 0) {
         (void)snprintf(step, sizeof step, " in step %zu", block->step);
@@ -62,7 +62,7 @@ static void describe_block(const struct finding *finding, char text[FINDING_TEXT
     const char *allocated = block->allocated_in[0] ? ", allocated by "
                             : block->step > 0      ? ", allocated outside any op"
                                                    : "";
-    (void)snprintf(text, FINDING_TEXT_SIZE, "%s the %zu-byte buffer at %p%s%s%s%s%s", deed,
+    (void)snprintf(text, FINDING_TEXT_SIZE, "%s the %zu-byte buffer at %p%s%s%s%s%s", misuse,
                    block->size, (void *)block->ptr, allocated, block->allocated_in, step,
                    block->freed_in[0] ? ", freed in " : "", block->freed_in);
 }

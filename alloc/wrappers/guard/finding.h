@@ -1,4 +1,4 @@
-/* A fault, and its wording. */
+/* A fault that the guard has found, and the message that describes it. */
 #ifndef ALLOC_GUARD_FINDING_H
 #define ALLOC_GUARD_FINDING_H
 
@@ -6,10 +6,11 @@
 
 enum { FINDING_TEXT_SIZE = 640 };
 
-/* It holds a copy of the record, so it can be made under the guard's lock and told after. */
+/* It holds a copy of the block's record, so that it can be made under the guard's lock and reported
+ * after that is released. */
 struct finding {
     struct damage damage; /* for a bad free, `first` is the pointer's offset */
-    struct block block;   /* of size 0 for a pointer into none */
+    struct block block;   /* its size is 0 if the pointer is in no block */
     struct finding *next;
 };
 

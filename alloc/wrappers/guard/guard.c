@@ -1,12 +1,15 @@
-/* A block is live, then in the quarantine, then the upstream's again. Its record lasts a while
- * longer, in the history, so that a late double free still names its op. */
+/* The guard. A freed block waits in the quarantine, where a write to it can still be found, and
+ * then goes back to the upstream. Its record is kept a while longer in the history, so that the
+ * report of a late double free can still name the op. */
 #include "alloc/allocator.h"
 #include "alloc/error.h"
 #include "alloc/os/listed_lock.h"
+#include "alloc/preconditions.h"
 #include "alloc/sized_struct.h"
 #include "alloc/wrappers/buffer_map.h"
 #include "alloc/wrappers/guard/finding.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,7 +25,7 @@ struct guard {
     ta_allocator base;
     ta_guard_options options;
     struct listed_lock listed;
-    struct buffer_map blocks; /* all that the upstream has not got back */
+    struct buffer_map blocks; /* every block that has not gone back to the upstream */
     struct queue quarantine;
     struct queue history;
     size_t live_bytes;
@@ -37,6 +40,7 @@ static struct guard *as_guard(ta_allocator *self) { return (struct guard *)self;
 static void lock(struct guard *guard) { lock_acquire(&guard->listed.lock); }
 static void unlock(struct guard *guard) { lock_release(&guard->listed.lock); }
 
+/* What a block counts for against the bound of the quarantine. */
 static size_t cost_of(const struct block *block) { return block_span(block) + sizeof *block; }
 
 static void enqueue(struct queue *queue, struct block *block) {
@@ -49,6 +53,7 @@ static void enqueue(struct queue *queue, struct block *block) {
 
 static struct block *dequeue(struct queue *queue) {
     struct block *block = queue->oldest;
+    assert(block && queue->count > 0 && queue->bytes >= cost_of(block));
     queue->oldest = block->next;
     queue->count--;
     queue->bytes -= cost_of(block);
@@ -62,7 +67,7 @@ static struct block *find_block(const struct guard *guard, const void *ptr) {
     return entry ? entry->block : NULL;
 }
 
-/* Start `*slot` at 0. NULL after the last. */
+/* Iterates over the blocks. Start `*slot` at 0; the result is NULL after the last. */
 static struct block *next_block(const struct guard *guard, size_t *slot) {
     while (*slot <= guard->blocks.mask) {
         const struct buffer *entry = &guard->blocks.slots[(*slot)++];
@@ -91,7 +96,7 @@ static void report(struct guard *guard, const struct finding *finding) {
     ta_set_error(bad_free ? TA_ERROR_INVALID_ARGUMENT : TA_ERROR_INVALID_STATE, "%s", text);
 }
 
-/* For a block whose bytes no other thread may look at. */
+/* This reads and repairs the block without the lock, so no other thread may be able to check it. */
 static void report_damage(struct guard *guard, const struct block *block) {
     for (struct damage damage; block_find_damage(block, &damage);) {
         block_repair(block, damage);
@@ -140,6 +145,7 @@ static void give_back(struct guard *guard, const struct block *block) {
 
 /* Moves the record to the history, drops the lock, and frees the block. */
 static void retire_and_unlock(struct guard *guard, struct block *block) {
+    assert(block->state != BLOCK_LIVE);
     struct block copy = *block;
     buffer_map_remove(&guard->blocks, buffer_map_find(&guard->blocks, block->ptr));
     enqueue(&guard->history, block);
@@ -151,10 +157,10 @@ static void retire_and_unlock(struct guard *guard, struct block *block) {
     give_back(guard, &copy);
 }
 
-/* Lets the oldest blocks go until `bound` bytes are left. */
+/* Frees the oldest blocks until at most `bound` bytes are left. */
 static void shrink_quarantine(struct guard *guard, size_t bound) {
     lock(guard);
-    /* Counted now, so that other threads' frees cannot keep this one here. */
+    /* Other threads may keep adding blocks, so the loop is bounded by the number there now. */
     for (size_t left = guard->quarantine.count; left > 0 && guard->quarantine.bytes > bound;
          left--) {
         retire_and_unlock(guard, dequeue(&guard->quarantine));
@@ -177,11 +183,12 @@ static void guard_deallocate(ta_allocator *self, void *ptr, ta_stream stream) {
     }
     block->state = BLOCK_BEING_FREED;
     memcpy(block->freed_in, op, sizeof op);
+    assert(guard->live_bytes >= block->size);
     guard->live_bytes -= block->size;
     unlock(guard);
 
     report_damage(guard, block);
-    block_paint_freed(block);
+    block_fill_freed(block);
 
     lock(guard);
     if (cost_of(block) > guard->options.quarantine_bytes) {
@@ -198,7 +205,7 @@ static void guard_trim(ta_allocator *self) { shrink_quarantine(as_guard(self), 0
 
 /* ---- Allocating ---- */
 
-/* Sets `block->ptr`. */
+/* Sets `block->ptr`. If the upstream is out of memory, it empties the quarantine and retries. */
 static bool take_from_upstream(struct guard *guard, struct block *block, size_t alignment) {
     ta_allocator *upstream = guard->base.upstream;
     if (block_span(block) > PTRDIFF_MAX) {
@@ -214,7 +221,7 @@ static bool take_from_upstream(struct guard *guard, struct block *block, size_t 
     return start != NULL;
 }
 
-static bool admit(struct guard *guard, struct block *block) {
+static bool add_record(struct guard *guard, struct block *block) {
     lock(guard);
     bool has_room = buffer_map_reserve(&guard->blocks);
     if (has_room) {
@@ -226,6 +233,7 @@ static bool admit(struct guard *guard, struct block *block) {
 }
 
 static void *allocate(struct guard *guard, size_t size, size_t alignment, bool zeroed) {
+    assert(is_checked_request(&guard->base, size, alignment));
     struct block *block = malloc(sizeof *block);
     if (block) {
         *block = (struct block){.size = size, .lead = max_size(alignment, RED_ZONE)};
@@ -234,8 +242,8 @@ static void *allocate(struct guard *guard, size_t size, size_t alignment, bool z
             free(block);
             return NULL;
         }
-        block_paint_new(block, zeroed);
-        if (admit(guard, block)) {
+        block_fill_new(block, zeroed);
+        if (add_record(guard, block)) {
             return block->ptr;
         }
         give_back(guard, block);
@@ -253,7 +261,7 @@ static void *guard_allocate_zeroed(ta_allocator *self, size_t size, size_t align
     return allocate(as_guard(self), size, alignment, true);
 }
 
-/* ---- The rest of the table ---- */
+/* ---- The other slots ---- */
 
 static size_t size_or_zero(struct guard *guard, const void *ptr) {
     lock(guard);
@@ -285,7 +293,7 @@ static void guard_destroy(ta_allocator *self) {
     shrink_quarantine(guard, 0);
     struct block *block;
     for (size_t slot = 0; (block = next_block(guard, &slot));) {
-        /* In a forked child, one may have been left half freed. */
+        /* In a forked child, a block that another thread was freeing is here but is no leak. */
         if (block->state == BLOCK_LIVE) {
             report_damage(guard, block);
             report(guard, &(struct finding){.damage.kind = TA_FAULT_LEAK, .block = *block});
@@ -372,7 +380,7 @@ static bool gather_leak(struct finding **list, const struct block *block) {
            gather(list, block, (struct damage){.kind = TA_FAULT_LEAK});
 }
 
-/* TA_OK if nothing was found. */
+/* Reports what `gather_from` finds in each block. Returns TA_OK if it finds nothing. */
 static ta_error check_each(struct guard *guard,
                            bool (*gather_from)(struct finding **, const struct block *)) {
     struct finding *list = NULL;
