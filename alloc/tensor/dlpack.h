@@ -1,12 +1,12 @@
-/* The part of the DLPack ABI that we use. The names are our own, so that
- * tests/frameworks/programs/dlpack_layout.c can hold them against the official header's. */
+/* The part of the DLPack ABI that we use. The names differ from the official header's, so that
+ * tests/frameworks/programs/dlpack_layout.c can include both and compare the layouts. */
 #ifndef ALLOC_DLPACK_H
 #define ALLOC_DLPACK_H
 
 #include <stdint.h>
 
 enum { DL_MAJOR_VERSION = 1, DL_MINOR_VERSION = 1 };
-enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3 };
+enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_ROCM = 10, DL_ROCM_HOST = 11, DL_ONEAPI = 14 };
 enum { DL_READ_ONLY = 1 << 0 };
 
 enum {
@@ -52,7 +52,8 @@ struct dl_version {
     uint32_t minor;
 };
 
-/* Every version keeps the first three fields. */
+/* DLPack keeps the first three fields in every version, so a tensor of an unknown one can still be
+ * deleted. */
 struct dl_versioned {
     struct dl_version version;
     void *manager_ctx;
