@@ -7,6 +7,7 @@
 #include "alloc/pool/supply.h"
 #include "alloc/pool/thread_exit.h"
 #include "alloc/pool/zeroing.h"
+#include "alloc/preconditions.h"
 
 #include <assert.h>
 #include <string.h>
@@ -117,7 +118,7 @@ static NOINLINE void *allocate_uncached(struct pool *pool, size_t size, size_t a
 }
 
 void *pool_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
-    assert(size > 0 && alignment >= GRANULE && (alignment & (alignment - 1)) == 0);
+    assert(is_checked_request(self, size, alignment));
     (void)stream;
     struct pool *pool = as_pool(self);
     if (UNLIKELY(!pool_caches(pool, size, alignment))) {

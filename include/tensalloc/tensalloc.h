@@ -17,6 +17,7 @@
 #include <tensalloc/log.h>
 #include <tensalloc/numa.h>
 #include <tensalloc/profiler.h>
+#include <tensalloc/rows.h>
 #include <tensalloc/size.h>
 #include <tensalloc/trace.h>
 #include <tensalloc/tracker.h>

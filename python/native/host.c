@@ -1,11 +1,14 @@
 /* The shared host allocator's statistics and options. */
 #include "native.h"
 
+#include "numpy_cache.h"
+
 static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     ta_allocator *allocator = host_allocator();
     if (!allocator) {
         return NULL;
     }
+    numpy_cache_empty();
     ta_stats result = {.struct_size = sizeof result};
     if (ta_get_stats(allocator, &result) != TA_OK) {
         return raise_last_error();
@@ -20,6 +23,7 @@ static PyObject *trim(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments
     if (!allocator) {
         return NULL;
     }
+    numpy_cache_empty();
     /* Giving back gigabytes takes long enough for other threads to notice. */
     ta_retain(allocator);
     PyThreadState *thread = PyEval_SaveThread();

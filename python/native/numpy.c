@@ -6,6 +6,7 @@
 #include "native.h"
 
 #include "numpy_abi.h"
+#include "numpy_cache.h"
 
 #include <stdatomic.h>
 
@@ -39,8 +40,12 @@ static void end_line(ta_scope *scope) {
 static size_t at_least_one(size_t size) { return size > 0 ? size : 1; }
 
 static void *numpy_malloc(void *Py_UNUSED(context), size_t size) {
+    void *ptr = numpy_cache_take(size);
+    if (ptr) {
+        return ptr;
+    }
     ta_scope *scope = begin_line();
-    void *ptr = ta_alloc(allocator, at_least_one(size), 0);
+    ptr = ta_alloc(allocator, at_least_one(size), 0);
     end_line(scope);
     return ptr;
 }
@@ -50,9 +55,13 @@ static void *numpy_calloc(void *Py_UNUSED(context), size_t count, size_t element
     if (__builtin_mul_overflow(count, element_size, &size)) {
         return NULL;
     }
+    void *ptr = numpy_cache_take(size);
+    if (ptr) {
+        return memset(ptr, 0, size);
+    }
     ta_scope *scope = begin_line();
     PyThreadState *thread = size >= UNLOCKED_CALLOC_SIZE ? PyEval_SaveThread() : NULL;
-    void *ptr = ta_calloc(allocator, at_least_one(size), 1, 0);
+    ptr = ta_calloc(allocator, at_least_one(size), 1, 0);
     if (thread) {
         PyEval_RestoreThread(thread);
     }
@@ -70,11 +79,17 @@ static void *numpy_realloc(void *Py_UNUSED(context), void *ptr, size_t size) {
     return moved;
 }
 
-static void numpy_free(void *Py_UNUSED(context), void *ptr, size_t size) {
+static void release(void *ptr, size_t size) {
     if (ta_owns(allocator, ptr)) {
         ta_free(allocator, ptr);
     } else {
         replaced.free(replaced.ctx, ptr, size);
+    }
+}
+
+static void numpy_free(void *Py_UNUSED(context), void *ptr, size_t size) {
+    if (!numpy_cache_keep(ptr, size)) {
+        release(ptr, size);
     }
 }
 
@@ -95,6 +110,11 @@ static PyObject *install(PyObject *Py_UNUSED(module), PyObject *api_capsule) {
     if (!current) {
         return NULL;
     }
+    if (current->version != handler.version) {
+        return PyErr_Format(PyExc_RuntimeError,
+                            "tensalloc knows version %d of NumPy's handlers, and this is %d",
+                            handler.version, current->version);
+    }
     if (!replaced.free) {
         replaced = current->allocator;
         PyCapsule_SetPointer(capsule, &handler);
@@ -104,6 +124,9 @@ static PyObject *install(PyObject *Py_UNUSED(module), PyObject *api_capsule) {
 
 static PyObject *set_profiling(PyObject *Py_UNUSED(module), PyObject *active) {
     atomic_store(&profiling, active == Py_True);
+    /* A profile, a limit, a log and a guard each have to see every buffer. */
+    bool is_plain = allocator && ta_allocator_upstream(allocator) == host_pool();
+    numpy_cache_use(is_plain && active != Py_True ? release : NULL);
     Py_RETURN_NONE;
 }
 

@@ -1,6 +1,8 @@
 /* _native.Profile owns a ta_profile. Making one begins a profile, and read() loads a trace. */
 #include "native.h"
 
+#include "numpy_cache.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,6 +37,7 @@ static PyObject *profile_new(PyTypeObject *type, PyObject *arguments,
     if (trace_path != Py_None && !PyArg_Parse(trace_path, "y", &options.trace_path)) {
         return NULL;
     }
+    numpy_cache_empty();
     /* A report lists only devices with a profiled allocator, and "cpu" must be listed. */
     return shared_allocator() ? wrap_profile(type, ta_profile_begin(&options)) : NULL;
 }

@@ -77,6 +77,18 @@ def test_a_refused_array_is_let_go():
     assert sys.getrefcount(array) == references
 
 
+def test_a_rocm_tensor_is_not_taken_for_a_cuda_one():
+    array = np.ones(4)
+    references = sys.getrefcount(array)
+    capsule = array.__dlpack__()
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    ctypes.c_int32.from_address(tensor + 8).value = 10  # its device type, after the data pointer
+    with pytest.raises(BufferError, match="device type 10"):
+        Buffer.from_dlpack(capsule)
+    assert sys.getrefcount(array) == references
+
+
 def use_a_capsule_twice():
     capsule = Buffer(1).__dlpack__()
     Buffer.from_dlpack(capsule)
