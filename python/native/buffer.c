@@ -3,6 +3,7 @@
 
 static const char VERSIONED[] = "dltensor_versioned";
 static const char LEGACY[] = "dltensor";
+enum { DL_CUDA_HOST = 3 }; /* DLPack's device types 1 to 3 are the CPU's and CUDA's */
 
 typedef struct {
     PyObject base;
@@ -122,7 +123,15 @@ static PyObject *handle_from_capsule(PyObject *type, PyObject *capsule) {
         return PyErr_Format(PyExc_ValueError, "%R is not a DLPack capsule, or has been used",
                             capsule);
     }
-    return make_handle((PyTypeObject *)type, take_tensor(capsule));
+    ta_buffer *buffer = take_tensor(capsule);
+    /* The C library imports more devices than a Buffer can name or order streams on. */
+    int device_type = buffer ? ta_buffer_describe(buffer)->device_type : 0;
+    if (device_type > DL_CUDA_HOST) {
+        release(buffer);
+        return PyErr_Format(PyExc_BufferError, "DLPack device type %d is neither the CPU nor CUDA",
+                            device_type);
+    }
+    return make_handle((PyTypeObject *)type, buffer);
 }
 
 static void destroy_capsule(PyObject *capsule) {
