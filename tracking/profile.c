@@ -1,17 +1,17 @@
-/* The life of a profile. */
+#include "tracking/profile.h"
+
 #include "alloc/error.h"
 #include "alloc/sized_struct.h"
-#include "tracking/profiler.h"
+#include "tracking/producer.h"
+#include "tracking/sample.h"
+#include "tracking/scope.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-struct lock profiler_lock;
-_Atomic(ta_profile *) active_profile;
+static void before_fork(void) { profiler_enter(); }
 
-static void before_fork(void) { lock_acquire(&profiler_lock); }
-
-static void after_fork_in_parent(void) { lock_release(&profiler_lock); }
+static void after_fork_in_parent(void) { profiler_leave(); }
 
 static void after_fork_in_child(void) {
     scope_stacks_clear(true);
@@ -19,16 +19,11 @@ static void after_fork_in_child(void) {
     if (profile && profile->trace) {
         output_abandon(&profile->trace->output);
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
 }
 
 AT_LOAD(FORK_ORDER_PROFILER) static void register_fork_handlers(void) {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-}
-
-void *no_memory_for(const char *what) {
-    ta_set_error(TA_ERROR_OUT_OF_MEMORY, "out of memory: no room for %s", what);
-    return NULL;
 }
 
 ta_profile *profile_new(void) {
@@ -61,16 +56,16 @@ static bool read_options(ta_profile_options *ours, const ta_profile_options *the
 }
 
 static bool activate(ta_profile *profile) {
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     bool taken = profile_now() != NULL;
     if (!taken && profile->rank >= 0) {
         TRACE(profile, RECORD_RANK, (uint64_t)profile->rank);
     }
-    bool begun = !taken && profiled_join(profile);
+    bool begun = !taken && producers_join(profile);
     if (begun) {
         atomic_store(&active_profile, profile);
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
     return begun || (taken ? refuse_second() : no_memory_for("a profile"));
 }
 
@@ -79,7 +74,8 @@ ta_profile *ta_profile_begin(const ta_profile_options *options) {
     if (!read_options(&chosen, options)) {
         return NULL;
     }
-    /* Asked early too, so that a profile which is refused replaces no file. */
+    /* activate checks this again under the lock. Checking it here as well keeps a profile that will
+     * be refused from replacing its trace file. */
     ta_profile *profile = profile_now() ? refuse_second() : profile_new();
     if (!profile) {
         return NULL;
@@ -101,13 +97,13 @@ ta_error ta_profile_step(ta_profile *profile) {
         return error_null_argument(__func__, "profile");
     }
     sample_process(false);
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     bool active = profile_now() == profile;
     if (active) {
         analysis_step(&profile->analysis);
         TRACE(profile, RECORD_STEP, 0);
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
     return active ? TA_OK : ta_set_error(TA_ERROR_INVALID_STATE, "the profile has ended");
 }
 
@@ -115,7 +111,7 @@ void ta_profile_end(ta_profile *profile) {
     if (profile && profile_now() == profile) {
         sample_process(true);
     }
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     if (profile && profile_now() == profile) {
         analysis_end(&profile->analysis);
         TRACE(profile, RECORD_END, 0);
@@ -124,10 +120,10 @@ void ta_profile_end(ta_profile *profile) {
         }
         scope_stacks_clear(false);
         scope_free_spare_handles(profile);
-        profiled_leave();
+        producers_leave();
         atomic_store(&active_profile, NULL);
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
 }
 
 void ta_profile_free(ta_profile *profile) {

@@ -11,8 +11,7 @@
 static const double SETTLING_SECONDS = 0.002;
 
 static struct pool *pool_at(const struct profiled *profiled, size_t index) {
-    ta_allocator *upstream = profiled->wrapper.base.upstream;
-    return pool_behind(upstream, index);
+    return pool_behind(profiled->wrapper.base.upstream, index);
 }
 
 /* The pool that `ptr` is in, or any if it is in none. */
@@ -49,11 +48,11 @@ static ALWAYS_INLINE size_t read_tag(const struct profiled *profiled, const void
 /* Needs the lock. False if there is no memory for the record. */
 static bool record_unless_known(struct profiled *profiled, const void *ptr, size_t size) {
     struct buffer_map *map = &profiled->wrapper.records.map;
-    if (!profiled->device || buffer_map_find(map, ptr)) {
+    if (!profiled->producer.device || buffer_map_find(map, ptr)) {
         return true;
     }
     struct buffer buffer = {.ptr = ptr, .requested = size};
-    if (!buffer_map_reserve(map) || !profiled_count_allocation(profiled, &buffer)) {
+    if (!buffer_map_reserve(map) || !producer_count_allocation(&profiled->producer, &buffer)) {
         return false;
     }
     *buffer_map_insert(map, ptr) = buffer;
@@ -64,29 +63,29 @@ static NOINLINE void *refuse(struct profiled *profiled, void *ptr, size_t size) 
     if (ptr) {
         wrapper_roll_back(&profiled->wrapper, ptr, size, TA_STREAM_NONE);
     }
-    return profiled_explain_failure(profiled, size);
+    return producer_explain_failure(&profiled->producer, size);
 }
 
 /* For a buffer that has just been tagged. */
 static NOINLINE void *record_allocation(struct profiled *profiled, void *ptr, size_t size) {
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     bool recorded = record_unless_known(profiled, ptr, size);
     if (UNLIKELY(!recorded)) {
         read_tag(profiled, ptr, true);
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
     return LIKELY(recorded) ? ptr : refuse(profiled, ptr, size);
 }
 
-/* For a buffer whose tag has just been cleared. */
+/* For a buffer whose tag has just been cleared. It has no record if the profile began after that.
+ */
 static NOINLINE void record_free_and_give_back(struct profiled *profiled, void *ptr) {
-    struct buffer buffer;
-    profiled_sample_if_due();
-    if (records_remove_and_lock(&profiled->wrapper.records, ptr, &buffer)) {
-        profiled_count_free(&buffer);
-        lock_release(&profiler_lock);
-    }
+    profiled_remove_record(profiled, ptr);
     wrapper_give_back(&profiled->wrapper, ptr, TA_STREAM_NONE);
+}
+
+static struct profiled *owner_of(struct producer *producer) {
+    return (struct profiled *)((char *)producer - offsetof(struct profiled, producer));
 }
 
 struct joining {
@@ -99,14 +98,15 @@ static bool record_older(void *context, void *ptr, size_t size) {
     struct buffer_map *map = &joining->profiled->wrapper.records.map;
     struct buffer buffer = {.ptr = ptr, .requested = size};
     if (!buffer_map_reserve(map) ||
-        !profiled_count_older(joining->profiled, joining->profile, &buffer)) {
+        !producer_count_older(&joining->profiled->producer, joining->profile, &buffer)) {
         return false;
     }
     *buffer_map_insert(map, ptr) = buffer;
     return true;
 }
 
-bool profiled_watch_tags(struct profiled *profiled, ta_profile *profile) {
+static bool watch_tags(struct producer *producer, ta_profile *profile) {
+    struct profiled *profiled = owner_of(producer);
     atomic_store(&profiled->is_watched, true);
     if (!os_fence_all_threads()) {
         os_sleep(SETTLING_SECONDS);
@@ -121,11 +121,14 @@ bool profiled_watch_tags(struct profiled *profiled, ta_profile *profile) {
     return true;
 }
 
-void profiled_unwatch_tags(struct profiled *profiled) {
+static void unwatch_tags(struct producer *producer) {
+    struct profiled *profiled = owner_of(producer);
     atomic_store(&profiled->is_watched, false);
     buffer_map_destroy(&profiled->wrapper.records.map);
     buffer_map_init(&profiled->wrapper.records.map);
 }
+
+static const struct producer_ops tagged_producer_ops = {watch_tags, unwatch_tags};
 
 /* ---- The table. A pool ignores streams. ---- */
 
@@ -140,7 +143,7 @@ static void *admit(struct profiled *profiled, void *ptr, size_t size) {
 static ALWAYS_INLINE void *allocate(struct profiled *profiled, size_t size, size_t alignment,
                                     bool zeroed) {
     if (is_watched(profiled)) {
-        profiled_sample_if_due();
+        producer_sample_if_due();
     }
     void *ptr = wrapper_request(&profiled->wrapper, size, alignment, TA_STREAM_NONE, zeroed);
     return admit(profiled, ptr, size);
@@ -177,10 +180,10 @@ static void *tagged_resize(ta_allocator *self, void *ptr, struct resize request)
         return NULL;
     }
     if (is_watched(profiled)) {
-        profiled_sample_if_due();
-        lock_acquire(&profiler_lock);
+        producer_sample_if_due();
+        profiler_enter();
         key = records_set_aside(&profiled->wrapper.records, ptr);
-        lock_release(&profiler_lock);
+        profiler_leave();
     }
 
     void *resized = allocator_resize(self->upstream, ptr, request);
@@ -189,14 +192,14 @@ static void *tagged_resize(ta_allocator *self, void *ptr, struct resize request)
     tag(profiled, now, size);
 
     if (is_watched(profiled)) {
-        lock_acquire(&profiler_lock);
+        profiler_enter();
         struct buffer *buffer = key ? buffer_map_rekey(map, key, now) : NULL;
         if (!buffer) {
             record_unless_known(profiled, now, size);
         } else if (resized) {
-            profiled_count_resize(&profiled->wrapper, buffer, size, 0);
+            producer_count_resize(&profiled->producer, buffer, size);
         }
-        lock_release(&profiler_lock);
+        profiler_leave();
     }
     return resized;
 }
@@ -209,10 +212,21 @@ static bool tagged_owns(ta_allocator *self, const void *ptr) {
     return (uintptr_t)ptr < MAP_REACH && read_tag(as_profiled(self), ptr, false) > 0;
 }
 
+static void tagged_destroy(ta_allocator *self) {
+    struct profiled *profiled = as_profiled(self);
+    profiled_unlist(profiled);
+    struct pool *pool = NULL;
+    for (size_t i = 0; (pool = pool_at(profiled, i)); i++) {
+        tags_clear_all(pool, profiled->tag_owner);
+    }
+    tags_give_up_owner(pool_at(profiled, 0), profiled->tag_owner);
+    wrapper_destroy(self);
+}
+
 #define TAGGED_OPS                                                                                 \
     .allocate_zeroed = tagged_allocate_zeroed, .resize = tagged_resize,                            \
     .requested_size = tagged_requested_size, .allocated_size = forward_allocated_size,             \
-    .owns = tagged_owns, .stats = forward_stats, .destroy = profiled_destroy
+    .owns = tagged_owns, .stats = forward_stats, .destroy = tagged_destroy
 
 static const struct allocator_ops tagged_ops = {
     TAGGED_OPS,
@@ -266,13 +280,6 @@ void profiled_start_tagging(struct profiled *profiled) {
     if (profiled->tag_owner) {
         profiled->pool = self->upstream->ops == &pool_ops ? pool_at(profiled, 0) : NULL;
         self->ops = profiled->pool ? &inlined_ops : &tagged_ops;
+        profiled->producer.ops = &tagged_producer_ops;
     }
-}
-
-void profiled_stop_tagging(struct profiled *profiled) {
-    struct pool *pool = NULL;
-    for (size_t i = 0; (pool = pool_at(profiled, i)); i++) {
-        tags_clear_all(pool, profiled->tag_owner);
-    }
-    tags_give_up_owner(pool_at(profiled, 0), profiled->tag_owner);
 }

@@ -1,5 +1,5 @@
-/* The live profiler: feeds the analysis and the trace from running threads. One lock puts their
- * events in one order, which an exact process-wide peak needs anyway. */
+/* What all parts of the live profiler share: the active profile, and the one lock. The lock puts
+ * the events of all threads in one order, which an exact process-wide peak needs anyway. */
 #ifndef TRACKING_PROFILER_H
 #define TRACKING_PROFILER_H
 
@@ -7,56 +7,69 @@
 #include "tracking/analysis/analysis.h"
 #include "tracking/trace/writer.h"
 
+#include <assert.h>
+
 enum { FLAW_BYTES = 1024 };
 
 struct ta_profile {
     struct analysis analysis;
-    ta_scope *spare_handles; /* scope.c reuses them while it is active */
+    ta_scope *spare_handles; /* ended handles, which scope.c reuses while the profile is active */
     int rank;
     struct trace_writer *trace; /* NULL if it writes none */
     char flaw[FLAW_BYTES];      /* if it was read from a trace: what that lacked, or "" */
 };
 
-/* Guards every profile, scope, thread stack and profiled allocator. */
+/* ---- The lock ---- */
+
+/* Guards every profile, scope, thread stack and producer. Take it with profiler_enter. */
 extern struct lock profiler_lock;
-/* Written under the lock. A read without it is only a hint. */
+
+/* The os_thread_id of the thread that holds the lock, or 0. The profiler calls malloc with the lock
+ * held, and a replacement of malloc may report that very buffer to the profiler. This is how such a
+ * call knows that it must not wait for the lock. */
+extern _Atomic uintptr_t profiler_holder;
+
+/* For a lock that alloc/wrappers/core.h takes and drops on the profiler's behalf. */
+static inline void profiler_set_holder(uintptr_t thread) {
+    atomic_store_explicit(&profiler_holder, thread, memory_order_relaxed);
+}
+
+/* Whether this thread holds the lock. Only this thread ever stores its own id, so the answer is
+ * exact without any ordering. */
+static inline bool profiler_is_entered(void) {
+    return atomic_load_explicit(&profiler_holder, memory_order_relaxed) == os_thread_id();
+}
+
+static inline void profiler_enter(void) {
+    assert(!profiler_is_entered());
+    lock_acquire(&profiler_lock);
+    profiler_set_holder(os_thread_id());
+}
+
+static inline void profiler_leave(void) {
+    assert(profiler_is_entered());
+    profiler_set_holder(0);
+    lock_release(&profiler_lock);
+}
+
+/* ---- The active profile ---- */
+
+/* Written under the lock. A read without the lock is only a hint. */
 extern _Atomic(ta_profile *) active_profile;
 
 static inline ta_profile *profile_now(void) {
     return atomic_load_explicit(&active_profile, memory_order_relaxed);
 }
 
-/* Follows each call that the analysis has taken: TRACE(profile, RECORD_FREE, number). */
+/* Writes an event to the trace, if there is one. It must follow every call that has changed the
+ * analysis, under the same hold of the lock: TRACE(profile, RECORD_FREE, number). */
 #define TRACE(profile, record_type, ...)                                                           \
     (UNLIKELY((profile)->trace)                                                                    \
          ? trace_write((profile)->trace,                                                           \
                        (struct record){.type = (record_type), .fields = {__VA_ARGS__}})            \
          : (void)0)
 
-/* profile.c: one that is not active. NULL with the error set. */
-ta_profile *profile_new(void);
-/* profile.c: sets the error, and returns NULL. */
+/* Records that there is no memory for `what`, and returns NULL. */
 void *no_memory_for(const char *what);
-
-/* sample.c: shows the process's memory to the active profile; unless `always`, only if that has not
- * just been done. Call it without the lock. */
-void sample_process(bool always);
-/* sample.c: has samples count the host pool under `wrapper`, with a `change` of 1, until -1. */
-void sample_cover(ta_allocator *wrapper, int change);
-
-/* ---- All of these need the lock. ---- */
-
-/* scope.c: this thread's innermost open scope, or NULL. */
-struct scope *current_scope(void);
-/* scope.c: empties the stacks of every thread, or in a forked child of all but this one. Handles
- * stay valid. */
-void scope_stacks_clear(bool forked);
-
-/* scope.c: for a profile that is ending. */
-void scope_free_spare_handles(ta_profile *profile);
-
-/* profiled.c: shows the profiled allocators and their live buffers to a new profile. */
-bool profiled_join(ta_profile *profile);
-void profiled_leave(void);
 
 #endif

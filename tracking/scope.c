@@ -1,8 +1,9 @@
 /* Scope handles, and which scope each thread is in. */
+#include "tracking/scope.h"
+
 #include "alloc/error.h"
 #include "alloc/hooks.h"
 #include "alloc/os/os.h"
-#include "tracking/profiler.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -61,14 +62,14 @@ void scope_stacks_clear(bool forked) {
 
 static void drop_stack(void *argument) {
     struct stack *stack = argument;
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     last_thread = 0;
     clear_stack(stack);
     *stack->link = stack->next;
     if (stack->next) {
         stack->next->link = stack->link;
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
     own_stack = NULL;
     free(stack);
 }
@@ -84,14 +85,14 @@ static NOINLINE struct stack *make_stack(void) {
         return NULL;
     }
     stack->thread = gettid();
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     stack->next = stacks;
     stack->link = &stacks;
     if (stack->next) {
         stack->next->link = &stack->next;
     }
     stacks = stack;
-    lock_release(&profiler_lock);
+    profiler_leave();
     return own_stack = stack;
 }
 
@@ -120,12 +121,12 @@ struct scope *current_scope(void) { return innermost(find_stack()); }
 /* Takes the lock. Returns this thread's stack if the active profile has a spare handle for it; or
  * NULL, with the error set if there is a profile. */
 static inline struct stack *begin_push(void) {
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     struct stack *stack = find_stack();
     if (UNLIKELY(!stack)) {
-        lock_release(&profiler_lock);
+        profiler_leave();
         stack = make_stack();
-        lock_acquire(&profiler_lock);
+        profiler_enter();
     }
     ta_profile *profile = profile_now();
     if (!profile) {
@@ -151,7 +152,7 @@ static inline ta_scope *finish_push(struct stack *stack, struct scope *scope, bo
         }
         stack->top = handle;
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
     return handle;
 }
 
@@ -202,7 +203,7 @@ ta_error ta_scope_label(ta_scope *scope, ta_label label, const char *text) {
         return TA_OK;
     }
     name_id id = LABEL_UNSET;
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     struct scope *labelled = scope->scope;
     if (labelled->open) {
         ta_profile *profile = profile_now();
@@ -212,7 +213,7 @@ ta_error ta_scope_label(ta_scope *scope, ta_label label, const char *text) {
             TRACE(profile, RECORD_LABEL, scope_field(labelled), label, id);
         }
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
     if (id == NO_NAME) {
         no_memory_for("a label");
         return TA_ERROR_OUT_OF_MEMORY;
@@ -259,7 +260,7 @@ void ta_scope_end(ta_scope *scope) {
     if (!scope) {
         return;
     }
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     if (scope->link) {
         unstack(scope);
     }
@@ -275,7 +276,7 @@ void ta_scope_end(ta_scope *scope) {
     } else {
         free(scope);
     }
-    lock_release(&profiler_lock);
+    profiler_leave();
 }
 
 /* ---- What alloc/ asks ---- */
@@ -285,14 +286,14 @@ static void *begin_op(const char *name) { return ta_scope_begin(name, TA_SCOPE_O
 static void end_op(void *op) { ta_scope_end(op); }
 
 static size_t describe_op(char *name, size_t size) {
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     const ta_profile *profile = profile_now();
     const struct scope *scope = profile ? current_scope() : NULL;
     const char *text =
         scope ? names_text(&profile->analysis.places.names, scope_holder(scope)->name) : "";
     (void)snprintf(name, size, "%s", text);
     size_t step = profile ? profile->analysis.steps + 1 : 0;
-    lock_release(&profiler_lock);
+    profiler_leave();
     return step;
 }
 

@@ -3,6 +3,7 @@
 #include "alloc/pool/pool.h"
 #include "tests/support/conformance.h"
 #include "tests/tracking/fixture.h"
+#include "tracking/sample.h"
 
 #include <grp.h>
 #include <stdio.h>

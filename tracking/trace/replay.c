@@ -1,6 +1,7 @@
 #include "tracking/trace/replay.h"
 
 #include "alloc/error.h"
+#include "tracking/profile.h"
 #include "tracking/trace/input.h"
 
 #include <errno.h>

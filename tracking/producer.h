@@ -1,0 +1,68 @@
+/* A producer tells profiles of the buffers on one device. Each profiled allocator is one.
+ *
+ * It knows its live buffers even between profiles, because those made before a profile, the weights
+ * above all, are most of many peaks. A function here needs the profiler's lock unless it says
+ * otherwise. */
+#ifndef TRACKING_PRODUCER_H
+#define TRACKING_PRODUCER_H
+
+#include "alloc/wrappers/buffer_map.h"
+#include "tracking/profiler.h"
+
+struct producer;
+
+struct producer_ops {
+    /* Counts each live buffer in a profile that is beginning. False if there is no memory. */
+    bool (*join)(struct producer *producer, ta_profile *profile);
+    /* May be NULL. Called when a profile ends or fails to begin, even if `join` was not. */
+    void (*leave)(struct producer *producer);
+};
+
+struct producer {
+    struct device *device; /* in the active profile; NULL between profiles */
+    const struct producer_ops *ops;
+    ta_memory_kind kind;
+    int ordinal;
+    /* During a profile this has every live buffer, with its number in the analysis. The number is
+     * NO_BUFFER if there was no memory to count the buffer. */
+    struct buffer_map *buffers;
+    struct producer *next;
+};
+
+/* ---- The list of producers ---- */
+
+/* Adds one whose `device` is NULL, and joins it to the active profile. False if there is no memory
+ * for that; it must be removed even then. */
+bool producer_add(struct producer *producer);
+void producer_remove(struct producer *producer);
+
+/* Joins all of them to a profile that is beginning, or none if there is no memory. */
+bool producers_join(ta_profile *profile);
+void producers_leave(void);
+
+/* The `join` of a producer that keeps `buffers` up to date between profiles too. */
+bool producer_join_from_map(struct producer *producer, ta_profile *profile);
+
+/* ---- Counting. The producer must be in a profile. ---- */
+
+/* These set the buffer's number, and return false if there is no memory to count it. An older
+ * buffer is one that was alive before the profile. */
+bool producer_count_older(struct producer *producer, ta_profile *profile, struct buffer *buffer);
+bool producer_count_allocation(struct producer *producer, struct buffer *buffer);
+
+void producer_count_free(const struct buffer *buffer);
+/* Counts a free and then an allocation, and updates the buffer's size. */
+void producer_count_resize(struct producer *producer, struct buffer *buffer, size_t size);
+/* For a request that ran out of memory. False if there is no memory to count it. */
+bool producer_count_failure(struct producer *producer, size_t size);
+
+/* ---- Call these without the lock. ---- */
+
+/* Samples the process if enough has been counted since the last time. Call it before counting. */
+void producer_sample_if_due(void);
+
+/* For an allocation that has just failed. If it ran out of memory, this counts the failure and adds
+ * the running op and the largest holders to the error's message. Returns NULL. */
+void *producer_explain_failure(struct producer *producer, size_t size);
+
+#endif

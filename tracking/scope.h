@@ -1,0 +1,17 @@
+/* Each thread's stack of open scopes. All of these need the profiler's lock. */
+#ifndef TRACKING_SCOPE_H
+#define TRACKING_SCOPE_H
+
+#include "tracking/profiler.h"
+
+/* This thread's innermost open scope, or NULL. */
+struct scope *current_scope(void);
+
+/* Empties the stack of every thread. In a forked child it keeps this thread's, the only one that
+ * is left. Handles stay valid. */
+void scope_stacks_clear(bool forked);
+
+/* For a profile that is ending. */
+void scope_free_spare_handles(ta_profile *profile);
+
+#endif
