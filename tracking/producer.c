@@ -10,7 +10,7 @@ static struct producer *producers;
 
 static bool join(struct producer *producer, ta_profile *profile) {
     assert(profiler_is_entered() && !producer->device);
-    producer->device = analysis_device(&profile->analysis, producer->kind, producer->ordinal);
+    producer->device = analysis_device(&profile->analysis, producer->id);
     return producer->device && producer->ops->join(producer, profile);
 }
 
@@ -28,6 +28,11 @@ void producer_remove(struct producer *producer) {
         link = &(*link)->next;
     }
     *link = producer->next;
+}
+
+const struct producer *producers_first(void) {
+    assert(profiler_is_entered());
+    return producers;
 }
 
 bool producers_join(ta_profile *profile) {
@@ -86,9 +91,11 @@ void producer_sample_if_due(void) {
 
 bool producer_count_older(struct producer *producer, ta_profile *profile, struct buffer *buffer) {
     assert(profiler_is_entered() && producer->device);
-    buffer->number = analysis_inherit(&profile->analysis, producer->device, buffer->requested);
+    buffer->number =
+        analysis_inherit(&profile->analysis, producer->device, buffer->requested, producer->source);
     if (buffer->number != NO_BUFFER) {
-        TRACE(profile, RECORD_INHERIT, producer->device->number, buffer->requested);
+        TRACE(profile, RECORD_INHERIT, producer->device->number, buffer->requested,
+              producer->source);
     }
     return buffer->number != NO_BUFFER;
 }
@@ -98,11 +105,13 @@ bool producer_count_allocation(struct producer *producer, struct buffer *buffer)
     ta_profile *profile = profile_now();
     struct scope *scope = current_scope();
     size_t size = buffer->requested;
-    buffer->number = analysis_allocate(&profile->analysis, producer->device, scope, size);
+    buffer->number =
+        analysis_allocate(&profile->analysis, producer->device, scope, size, producer->source);
     if (UNLIKELY(buffer->number == NO_BUFFER)) {
         return false;
     }
-    TRACE(profile, RECORD_ALLOCATE, producer->device->number, size, scope_field(scope));
+    TRACE(profile, RECORD_ALLOCATE, producer->device->number, size, scope_field(scope),
+          producer->source);
     count_traffic(size);
     return true;
 }
@@ -122,7 +131,22 @@ void producer_count_free(const struct buffer *buffer) {
 void producer_count_resize(struct producer *producer, struct buffer *buffer, size_t size) {
     producer_count_free(buffer);
     buffer->requested = size;
-    producer_count_allocation(producer, buffer);
+    if (!producer_count_allocation(producer, buffer)) {
+        producer_count_miss();
+    }
+}
+
+void producer_count_miss(void) {
+    assert(profiler_is_entered() && profile_now());
+    profile_now()->analysis.missed++;
+    TRACE(profile_now(), RECORD_MISS, 0);
+}
+
+void producer_count_reserved(struct producer *producer, ta_profile *profile, size_t change) {
+    assert(profiler_is_entered() && producer->device);
+    struct device *device = producer->device;
+    device_set_reserved(device, device->reserved + change);
+    TRACE(profile, RECORD_RESERVED, device->number, device->reserved);
 }
 
 bool producer_count_failure(struct producer *producer, size_t size) {

@@ -1,4 +1,5 @@
-/* A producer tells profiles of the buffers on one device. Each profiled allocator is one.
+/* A producer tells profiles of the buffers on one device. Each profiled allocator is one, and so is
+ * each observer.
  *
  * It knows its live buffers even between profiles, because those made before a profile, the weights
  * above all, are most of many peaks. A function here needs the profiler's lock unless it says
@@ -21,8 +22,8 @@ struct producer_ops {
 struct producer {
     struct device *device; /* in the active profile; NULL between profiles */
     const struct producer_ops *ops;
-    ta_memory_kind kind;
-    int ordinal;
+    struct device_id id;
+    ta_source source;
     /* During a profile this has every live buffer, with its number in the analysis. The number is
      * NO_BUFFER if there was no memory to count the buffer. */
     struct buffer_map *buffers;
@@ -35,6 +36,9 @@ struct producer {
  * for that; it must be removed even then. */
 bool producer_add(struct producer *producer);
 void producer_remove(struct producer *producer);
+
+/* The rest follow by `next`. NULL if there are none. */
+const struct producer *producers_first(void);
 
 /* Joins all of them to a profile that is beginning, or none if there is no memory. */
 bool producers_join(ta_profile *profile);
@@ -53,6 +57,10 @@ bool producer_count_allocation(struct producer *producer, struct buffer *buffer)
 void producer_count_free(const struct buffer *buffer);
 /* Counts a free and then an allocation, and updates the buffer's size. */
 void producer_count_resize(struct producer *producer, struct buffer *buffer, size_t size);
+/* For a buffer that is in use although there was no memory to count it. */
+void producer_count_miss(void);
+/* Adds to the bytes reserved on the producer's device. `change` wraps around to subtract. */
+void producer_count_reserved(struct producer *producer, ta_profile *profile, size_t change);
 /* For a request that ran out of memory. False if there is no memory to count it. */
 bool producer_count_failure(struct producer *producer, size_t size);
 

@@ -94,10 +94,12 @@ ta_allocator *ta_profiled_new(ta_allocator *upstream) {
     if (!profiled) {
         return error_out_of_memory(size, "no room for an allocator");
     }
-    *profiled = (struct profiled){.producer = {.ops = &recorded_producer_ops,
-                                               .kind = upstream->kind,
-                                               .ordinal = upstream->device,
-                                               .buffers = &profiled->wrapper.records.map}};
+    *profiled = (struct profiled){0};
+    profiled->producer = (struct producer){
+        .ops = &recorded_producer_ops,
+        .id = device_id_of(upstream->kind, upstream->device_type, upstream->device),
+        .source = TA_SOURCE_TENSOR,
+        .buffers = &profiled->wrapper.records.map};
     ta_allocator *self = &profiled->wrapper.base;
     wrapper_init(&profiled->wrapper, &profiled_ops, "profiled", upstream, &profiler_lock);
     profiled_start_tagging(profiled);

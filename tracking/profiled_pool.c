@@ -195,7 +195,9 @@ static void *tagged_resize(ta_allocator *self, void *ptr, struct resize request)
         profiler_enter();
         struct buffer *buffer = key ? buffer_map_rekey(map, key, now) : NULL;
         if (!buffer) {
-            record_unless_known(profiled, now, size);
+            if (!record_unless_known(profiled, now, size)) {
+                producer_count_miss();
+            }
         } else if (resized) {
             producer_count_resize(&profiled->producer, buffer, size);
         }

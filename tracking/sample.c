@@ -24,6 +24,12 @@ static bool read_status_line(char *line, void *context) {
 
 static struct sampled_allocator *sampled;
 static atomic_int entries_of_jemalloc;
+static size_t foreign_bytes;
+
+void sample_change_foreign_bytes(size_t change) {
+    assert(profiler_is_entered());
+    foreign_bytes += change;
+}
 
 void sample_add_allocator(struct sampled_allocator *entry, ta_allocator *allocator) {
     assert(profiler_is_entered());
@@ -103,7 +109,7 @@ void sample_process(bool always) {
     profiler_enter();
     ta_profile *profile = profile_now();
     if (profile) {
-        sample.held += held_by_pools();
+        sample.held += held_by_pools() + foreign_bytes;
         analysis_sample(&profile->analysis, sample);
         TRACE(profile, RECORD_SAMPLE, sample.rss, sample.peak_rss, sample.shared, sample.file,
               sample.held);

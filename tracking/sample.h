@@ -19,4 +19,9 @@ struct sampled_allocator {
 void sample_add_allocator(struct sampled_allocator *entry, ta_allocator *allocator);
 void sample_remove_allocator(struct sampled_allocator *entry);
 
+/* Needs the lock. Counts observed host buffers as held too, since some allocator holds them;
+ * without that, they would hide as much of the pools' idle memory. `change` wraps around to
+ * subtract. */
+void sample_change_foreign_bytes(size_t change);
+
 #endif

@@ -1,7 +1,8 @@
 /* The profiler: charges each allocation to the op that is running.
  *
  * Allocate through ta_profiled_new(upstream), mark ops with scopes, and put a profile around the
- * part of interest. docs/figures.md defines the figures and the JSON report. */
+ * part of interest. observed.h adds memory that someone else allocated. docs/figures.md defines the
+ * figures and the JSON report. */
 #ifndef TENSALLOC_PROFILER_H
 #define TENSALLOC_PROFILER_H
 

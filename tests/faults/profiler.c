@@ -5,25 +5,27 @@
 
 #include <stdio.h>
 #include <sys/mman.h>
+#include <tensalloc/observed.h>
 #include <unistd.h>
 
-/* Shared with the child that runs the program. */
-struct trial {
+/* One run of the program with one planned fault. It is shared with the child that makes the run. */
+struct fault_run {
     size_t position;
     bool lasting;
     bool struck;
     size_t refusals;
+    size_t misses;
     char path[32];
     char expected[4096];
 };
 
-static struct trial *trial;
+static struct fault_run *run;
 
 static bool refused(bool failed) {
     if (failed) {
         CHECK(fault_has_struck() && ta_error_code() == TA_ERROR_OUT_OF_MEMORY);
         ta_set_error(TA_OK, "%s", "");
-        trial->refusals++;
+        run->refusals++;
         fault_heal();
     }
     return failed;
@@ -38,7 +40,7 @@ static ta_profile *run_profile(ta_allocator *allocator) {
     ta_scope *scopes[OPS];
     ta_profile *profile = NULL;
     ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
-    options.trace_path = trial->path;
+    options.trace_path = run->path;
     RETRIED(buffers[OPS], ta_alloc(allocator, 7, 0));
     RETRIED(profile, ta_profile_begin(&options));
     for (size_t i = 0; i < OPS; i++) {
@@ -60,10 +62,10 @@ static ta_profile *run_profile(ta_allocator *allocator) {
 static void check_figures(const ta_profile *profile) {
     char *csv = NULL;
     RETRIED(csv, ta_profile_csv(profile));
-    if (trial->expected[0] == '\0') {
-        (void)snprintf(trial->expected, sizeof trial->expected, "%s", csv);
+    if (run->expected[0] == '\0') {
+        (void)snprintf(run->expected, sizeof run->expected, "%s", csv);
     }
-    CHECK(strcmp(csv, trial->expected) == 0);
+    CHECK(strcmp(csv, run->expected) == 0);
     free(csv);
 }
 
@@ -79,21 +81,21 @@ static void run_program(void *unused) {
     long outstanding = fault_outstanding();
     ta_allocator *upstream = user_base_new(&base);
 
-    fault_plan(trial->position, trial->lasting);
+    fault_plan(run->position, run->lasting);
     ta_allocator *allocator = NULL;
     RETRIED(allocator, ta_profiled_new(upstream));
     profile = run_profile(allocator);
     check_figures(profile);
     ta_profile_free(profile);
-    RETRIED(profile, ta_trace_read(trial->path));
+    RETRIED(profile, ta_trace_read(run->path));
     check_figures(profile);
     char *texts[3];
     RETRIED(texts[0], ta_profile_table(profile, 0, 0, TA_LABEL_LINE));
     RETRIED(texts[1], ta_profile_json(profile));
     RETRIED(texts[2], ta_profile_timeline(profile));
-    RETRIED_STATUS(ta_trace_write_perfetto(trial->path, out));
-    RETRIED_STATUS(ta_trace_write_buffer_list(trial->path, NULL, out));
-    trial->struck = fault_has_struck();
+    RETRIED_STATUS(ta_trace_write_perfetto(run->path, out));
+    RETRIED_STATUS(ta_trace_write_buffer_list(run->path, NULL, out));
+    run->struck = fault_has_struck();
 
     for (size_t i = 0; i < COUNT(texts); i++) {
         free(texts[i]);
@@ -106,22 +108,98 @@ static void run_program(void *unused) {
 }
 
 Test(profiler_faults, each_refusal_is_clean_and_changes_no_figure) {
-    trial = mmap(NULL, sizeof *trial, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    cr_assert_neq(trial, MAP_FAILED);
-    *trial = (struct trial){.position = SIZE_MAX, .path = "/tmp/tensalloc-trace-XXXXXX"};
-    close(mkstemp(trial->path));
-    cr_assert(survives_in_child(run_program, NULL) && strstr(trial->expected, "cpu,\"r\",1,117,"));
+    run = mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(run, MAP_FAILED);
+    *run = (struct fault_run){.position = SIZE_MAX, .path = "/tmp/tensalloc-trace-XXXXXX"};
+    close(mkstemp(run->path));
+    cr_assert(survives_in_child(run_program, NULL) && strstr(run->expected, "cpu,\"r\",1,117,"));
     /* Forking is slow under the sanitizers. */
     size_t stride = SANITIZED ? rounds(13, 1) : 1;
     for (int lasting = 0; lasting < 2; lasting++) {
-        trial->lasting = lasting;
-        trial->struck = true;
-        for (trial->position = 0; trial->struck; trial->position += stride) {
+        run->lasting = lasting;
+        run->struck = true;
+        for (run->position = 0; run->struck; run->position += stride) {
             if (!survives_in_child(run_program, NULL)) {
-                cr_assert_fail("call %zu, lasting %d", trial->position, lasting);
+                cr_assert_fail("call %zu, lasting %d", run->position, lasting);
             }
         }
     }
-    unlink(trial->path);
-    cr_assert_geq(trial->refusals * stride, 1000);
+    unlink(run->path);
+    cr_assert_geq(run->refusals * stride, 1000);
+}
+
+/* ---- Observed buffers, whose reports are not made again ---- */
+
+static size_t count_of(const char *text, const char *part) {
+    size_t count = 0;
+    for (; (text = strstr(text, part)); text++) {
+        count++;
+    }
+    return count;
+}
+
+static void check_observed_report(const ta_profile *profile, size_t recorded, size_t described,
+                                  size_t missed) {
+    char *json = NULL;
+    RETRIED(json, ta_profile_json(profile));
+    char part[64];
+    (void)snprintf(part, sizeof part, "\"peak_bytes\": %zu,", 100 * recorded);
+    CHECK(strstr(json, part) && count_of(json, "\"dtype\": \"int8\"") == described);
+    CHECK(count_of(json, "\"shape\": [100]") == described);
+    (void)snprintf(part, sizeof part, "no memory to record %zu of", missed);
+    CHECK(strstr(json, missed > 0 ? part : "\"warnings\": []"));
+    free(json);
+}
+
+static void observe_buffers(void *unused) {
+    (void)unused;
+    enum { BUFFERS = 20 }; /* more than any array starts with */
+    static const char addresses[BUFFERS];
+    const ta_description description = {sizeof description,     "input", "x", "int8",
+                                        (const int64_t[]){100}, 1};
+    long outstanding = fault_outstanding();
+    ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
+    options.trace_path = run->path;
+    ta_profile *profile = ta_profile_begin(&options);
+    fault_plan(run->position, run->lasting);
+    ta_observer *observer = NULL;
+    RETRIED(observer, ta_observer_new(NULL));
+
+    bool is_recorded[BUFFERS];
+    size_t recorded = 0;
+    size_t described = 0;
+    for (size_t i = 0; i < BUFFERS; i++) {
+        is_recorded[i] = !refused(ta_observe_alloc(observer, &addresses[i], 100) != TA_OK);
+        if (is_recorded[i]) {
+            recorded++;
+            described += !refused(ta_describe_memory(&addresses[i], &description) != TA_OK);
+        }
+    }
+    for (size_t i = 0; i < BUFFERS; i++) {
+        CHECK(ta_observe_free(observer, &addresses[i]) == is_recorded[i]);
+    }
+    ta_observer_free(observer);
+    ta_profile_end(profile);
+    check_observed_report(profile, recorded, described, BUFFERS - recorded);
+    ta_profile_free(profile);
+    RETRIED(profile, ta_trace_read(run->path));
+    check_observed_report(profile, recorded, described, BUFFERS - recorded);
+    ta_profile_free(profile);
+    run->struck = fault_has_struck();
+    run->misses += BUFFERS - recorded;
+    CHECK(fault_outstanding() == outstanding);
+}
+
+Test(profiler_faults, an_observed_buffer_that_cannot_be_recorded_is_left_out_with_a_warning) {
+    run = mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(run, MAP_FAILED);
+    *run = (struct fault_run){.struck = true, .path = "/tmp/tensalloc-trace-XXXXXX"};
+    close(mkstemp(run->path));
+    for (; run->struck; run->position++) {
+        if (!survives_in_child(observe_buffers, NULL)) {
+            cr_assert_fail("call %zu", run->position);
+        }
+    }
+    unlink(run->path);
+    cr_assert_gt(run->misses, 0);
 }

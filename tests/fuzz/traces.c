@@ -3,18 +3,35 @@
 #include "tracking/profiler.h"
 #include "tracking/report/report.h"
 
+static size_t sum_of(struct holdings holdings) {
+    size_t sum = 0;
+    for (size_t i = 0; i < holdings.count; i++) {
+        REQUIRE(holdings.items[i].bytes <= PTRDIFF_MAX);
+        sum += holdings.items[i].bytes;
+    }
+    return sum;
+}
+
+static void check_largest(const struct device_report *device) {
+    size_t sum = 0;
+    for (size_t i = 0; i < device->largest_count; i++) {
+        REQUIRE(i == 0 || device->largest[i].bytes <= device->largest[i - 1].bytes);
+        sum += device->largest[i].bytes;
+    }
+    REQUIRE(device->largest_count == MAX_LARGEST ? sum <= device->peak : sum == device->peak);
+}
+
 static void check_figures(const ta_profile *profile) {
     struct report report;
     REQUIRE(report_take(&report, &profile->analysis));
     for (size_t i = 0; i < report.device_count; i++) {
         const struct device_report *device = &report.devices[i];
         for (size_t label = 0; label <= LABEL_KINDS; label++) {
-            size_t sum = 0;
-            for (size_t k = 0; k < device->live_at_peak[label].count; k++) {
-                sum += device->live_at_peak[label].items[k].bytes;
-            }
-            REQUIRE(sum == device->peak);
+            REQUIRE(sum_of(device->live_at_peak[label]) == device->peak);
         }
+        REQUIRE(sum_of(device->sources_at_peak) == device->peak);
+        REQUIRE(sum_of(device->roles_at_peak) == device->peak);
+        check_largest(device);
         size_t highest = 0;
         for (size_t k = 0; k < device->point_count; k++) {
             highest = max_size(highest, device->points[k].bytes);

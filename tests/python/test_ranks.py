@@ -1,10 +1,11 @@
-"""A process finds its rank, and the names of its files."""
+"""A process finds its rank, and the names of its files. Ranks are compared."""
 
 import os
 
 import pytest
 
 from tensalloc import _ranks
+from tensalloc._command.ranks import Job, Rank
 
 
 @pytest.fixture
@@ -60,3 +61,14 @@ def test_each_rank_has_its_own_path(launch, path, own):
     assert _ranks.own_path(path) == path
     launch("RANK=3")
     assert _ranks.own_path(path) == own
+
+
+@pytest.mark.parametrize("kind", ["cuda", "rocm", "device99"])
+def test_the_worst_rank_has_the_highest_peak_on_any_kind_of_gpu(kind):
+    ranks = [
+        Rank("a.trace", 0, 1, False, {"cpu": 900, kind: 10}, {}),
+        Rank("b.trace", 1, 1, False, {"cpu": 100, kind: 20}, {}),
+    ]
+    job = Job(ranks)
+    assert job.fields()["ranks"][0]["peak_bytes"] == {kind: 20, "cpu": 100}
+    assert f"is rank 1, with a peak of 20 B on {kind}" in job.text(100)

@@ -1,8 +1,10 @@
 """Files that released versions wrote, in tests/stored. They are never written again."""
 
 import json
+import operator
 import struct
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -32,13 +34,16 @@ def test_a_stored_trace_gives_the_report_that_its_profile_gave(trace):
 
 
 def documented_records():
-    """From the table in the manual: each type's name, and whether a time or text comes with it."""
+    """From the table in the manual: each type's name, its fields and its optional fields."""
     page = (Path(__file__).parents[2] / "docs/trace-format.md").read_text()
-    rows = [[cell.strip() for cell in line.split("|")[1:5]] for line in page.splitlines()]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in page.splitlines()]
     return {
-        int(row[0]): (row[1], [field for field in row[2].split(", ") if field])
+        int(row[0]): (
+            row[1],
+            *([field for field in cell.split(", ") if field] for cell in row[2:4]),
+        )
         for row in rows
-        if row and row[0].isdigit()
+        if len(row) == 5 and row[0].isdigit()
     }
 
 
@@ -52,9 +57,21 @@ def read_varint(stream):
     raise EOFError
 
 
-def decode(data):
-    shapes = documented_records()
-    assert data[:16] == b"\x89tensalloc\r\n\1\0\0\0"
+def read_record(type_byte, stream, layouts):
+    kind, fields, optional_fields = layouts[type_byte & 0x7F]
+    is_long = type_byte & 0x80
+    if is_long:
+        stream = iter([next(stream) for _ in range(read_varint(stream))])
+    record = {field: read_varint(stream) for field in fields}
+    record["text"] = bytes(next(stream) for _ in range(record.get("length", 0)))
+    for field in optional_fields:
+        record[field] = read_varint(stream) if is_long and operator.length_hint(stream) else 0
+    return kind, record
+
+
+def decode(data, version=2):
+    layouts = documented_records()
+    assert data[:16] == b"\x89tensalloc\r\n" + struct.pack("<I", version)
     checksum = 0
     for block in range(0, len(data), 4096):
         start = block or 16
@@ -63,11 +80,8 @@ def decode(data):
         checksum = zlib.crc32(records, checksum)
         assert checksum == expected
         stream = iter(records)
-        for number in stream:
-            kind, fields = shapes[number]
-            record = {field: read_varint(stream) for field in fields}
-            record["text"] = bytes(next(stream) for _ in range(record.get("length", 0)))
-            yield kind, record
+        for type_byte in stream:
+            yield read_record(type_byte, stream, layouts)
 
 
 def test_the_manual_is_enough_to_write_a_reader(tmp_path):
@@ -78,7 +92,7 @@ def test_the_manual_is_enough_to_write_a_reader(tmp_path):
     ] == ["é".encode()]
 
     buffers, spare, live, peak = {}, [], 0, 0
-    for kind, record in decode((STORED / "version-1.trace").read_bytes()):
+    for kind, record in decode((STORED / "version-1.trace").read_bytes(), version=1):
         if kind in ("inherit", "allocate"):
             on_host = record["bytes"] * (record["device"] == 1)
             buffers[spare.pop() if spare else len(buffers)] = on_host
@@ -89,3 +103,37 @@ def test_the_manual_is_enough_to_write_a_reader(tmp_path):
         peak = max(peak, live)
     cpu = json.loads((STORED / "version-1.json").read_text(encoding="utf-8"))["devices"]["cpu"]
     assert (kind, peak, live) == ("end", cpu["peak_bytes"], cpu["live_bytes"])
+
+
+def test_the_manual_is_enough_to_read_sources_descriptions_and_reserved_bytes():
+    records = defaultdict(list)
+    for kind, record in decode((STORED / "version-2.trace").read_bytes()):
+        records[kind].append(record)
+    devices = json.loads((STORED / "version-2.json").read_text(encoding="utf-8"))["devices"]
+
+    assert {(r["kind"], r["type"], r["ordinal"]) for r in records["device"]} == {
+        (0, 0, 0),
+        (2, 0, 0),
+        (2, 10, 1),
+    }
+    assert list(devices) == ["cpu", "cuda:0", "rocm:1"]
+    assert max(r["bytes"] for r in records["reserved"]) == devices["cuda:0"]["peak_reserved_bytes"]
+
+    (number,) = [at for at, r in enumerate(records["inherit"]) if r["source"] == 2]
+    described = next(r for r in records["describe"] if r["buffer"] == number)
+    texts = [None, "(other)", *(r["text"].decode() for r in records["description text"])]
+    extents = iter(records["shape"][described["shape"] - 1]["text"])
+    assert devices["cpu"]["largest_at_peak"][0] == {
+        "bytes": records["inherit"][number]["bytes"],
+        "name": texts[described["name"]],
+        "shape": [read_varint(extents), read_varint(extents)],
+        "dtype": texts[described["dtype"]],
+        "role": records["role"][described["role"] - 2]["text"].decode(),
+        **dict.fromkeys(("op", "line", "module")),
+    }
+
+
+@pytest.mark.parametrize("trace", TRACES, ids=lambda path: path.stem)
+def test_a_stored_report_is_compared_with_todays(call, trace):
+    result = call("diff", str(trace.with_suffix(".json")), str(trace), "--threshold", "0")
+    assert (result.returncode, result.stderr) == (0, "")

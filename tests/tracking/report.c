@@ -35,21 +35,30 @@ Test(report, json_has_the_promised_fields_largest_first) {
     }
 #define NO_LABELS "'module':null,'line':null,'phase':null,'forward_op':null"
 #define UNLABELLED "[{'name':'(none)','bytes':3172}]"
+#define BUFFER(bytes, op)                                                                          \
+    "{'bytes':" #bytes ",'name':null,'shape':null,'dtype':null,'role':null,'op':'" #op             \
+    "','line':null,'module':null}"
     assert_text(
-        json, "{'version':1,'rank':null,'warnings':[],'step_count':1,'event_count':10,"
-              "'process':null,'devices':{'cpu':{'peak_bytes':3172,'peak_op':['b'],'peak_step':1,"
-              "'peak_labels':{" NO_LABELS "},"
-              "'live_at_peak':[{'name':'b','bytes':2148},{'name':'a','bytes':1024}],"
-              "'live_at_peak_by':{'module':" UNLABELLED ",'line':" UNLABELLED ",'phase':" UNLABELLED
-              ",'forward_op':" UNLABELLED "},"
-              "'sites_at_peak':[{'path':['b']," NO_LABELS ",'bytes':2148},"
-              "{'path':['a']," NO_LABELS ",'bytes':1024}],"
-              "'ops':[{'name':'b','calls':1,'total_bytes':2148,'peak_bytes':2148,"
-              "'scratch_bytes':100,'retained_bytes':2048},"
-              "{'name':'a','calls':1,'total_bytes':1124,'peak_bytes':1124,"
-              "'scratch_bytes':100,'retained_bytes':1024}],"
-              "'steps':[{'step':1,'count':1,'peak_bytes':3172,'peak_op':['b'],'live_bytes':3072}],"
-              "'leaks':[],'live_bytes':3072,'failed_request':null}}}");
+        json,
+        "{'version':1,'rank':null,'warnings':[],'step_count':1,'event_count':10,"
+        "'process':null,'devices':{'cpu':{'peak_bytes':3172,'peak_op':['b'],'peak_step':1,"
+        "'peak_labels':{" NO_LABELS "},"
+        "'live_at_peak':[{'name':'b','bytes':2148},{'name':'a','bytes':1024}],"
+        "'live_at_peak_by':{'module':" UNLABELLED ",'line':" UNLABELLED ",'phase':" UNLABELLED
+        ",'forward_op':" UNLABELLED ",'source':[{'name':'tensor','bytes':3172}],'role':" UNLABELLED
+        "},"
+        "'sites_at_peak':[{'path':['b']," NO_LABELS ",'bytes':2148},"
+        "{'path':['a']," NO_LABELS ",'bytes':1024}],"
+        "'largest_at_peak':[" BUFFER(2048, b) "," BUFFER(1024, a) "," BUFFER(
+            100,
+            b) "],"
+               "'peak_reserved_bytes':null,"
+               "'ops':[{'name':'b','calls':1,'total_bytes':2148,'peak_bytes':2148,"
+               "'scratch_bytes':100,'retained_bytes':2048},"
+               "{'name':'a','calls':1,'total_bytes':1124,'peak_bytes':1124,"
+               "'scratch_bytes':100,'retained_bytes':1024}],"
+               "'steps':[{'step':1,'count':1,'peak_bytes':3172,'peak_op':['b'],'live_bytes':3072}],"
+               "'leaks':[],'live_bytes':3072,'failed_request':null}}}");
     ta_profile_free(profile);
 }
 

@@ -472,9 +472,9 @@ Test(trace, foreign_and_newer_files_are_refused) {
     cr_assert_null(ta_trace_read("/tmp"));
     assert_error(TA_ERROR_IO, "Is a directory");
     write_trace(1);
-    flip(MAGIC_BYTES, 3);
+    flip(MAGIC_BYTES, 1);
     cr_assert_null(ta_trace_read(path));
-    assert_error(TA_ERROR_BAD_FILE, "version 2, which is newer");
+    assert_error(TA_ERROR_BAD_FILE, "version 3, which is newer");
 }
 
 Test(trace, a_record_that_makes_no_sense_is_damage) {
@@ -492,6 +492,17 @@ Test(trace, a_record_that_makes_no_sense_is_damage) {
         {RECORD_DEVICE, .fields = {3}},
         {RECORD_NAME, .fields = {7}, .text = "(no op)"},
         {RECORD_NAME, .fields = {1}, .text = ""},
+        {RECORD_DEVICE, .fields = {TA_MEMORY_DEVICE, 0, (uint64_t)1 << 32}},
+        {RECORD_ROLE, .fields = {6}, .text = "(none)"},
+        {RECORD_SHAPE, .fields = {1}, .text = "\x80"},
+        {RECORD_SHAPE, .fields = {TA_MAX_RANK + 1}, .text = (char[TA_MAX_RANK + 1]){0}},
+        {RECORD_SHAPE, .fields = {10}, .text = "\x80\x80\x80\x80\x80\x80\x80\x80\x80\x01"},
+        {RECORD_DESCRIBE, .fields = {1}},
+        {RECORD_DESCRIBE, .fields = {0, FIRST_ROLE}},
+        {RECORD_DESCRIBE, .fields = {0, 0, FIRST_DESCRIPTION_TEXT}},
+        {RECORD_DESCRIBE, .fields = {0, 0, 0, FIRST_DESCRIPTION_TEXT}},
+        {RECORD_DESCRIBE, .fields = {0, 0, 0, 0, FIRST_SHAPE}},
+        {RECORD_RESERVED, .fields = {1, 8}},
     };
     for (size_t i = 0; i < COUNT(senseless); i++) {
         struct output output;
@@ -503,6 +514,64 @@ Test(trace, a_record_that_makes_no_sense_is_damage) {
         output_close(&output);
         assert_size(events_saved("is damaged"), 1);
     }
+}
+
+/* ---- What a later release may write ---- */
+
+/* A whole trace of the host, with these bytes between two allocations of 8 bytes. */
+static void write_around(const unsigned char *bytes, size_t size) {
+    static const unsigned char before[] = {RECORD_DEVICE, 0, 0, RECORD_ALLOCATE, 1, 0, 8, 0};
+    static const unsigned char after[] = {RECORD_ALLOCATE, 1, 0, 8, 0, RECORD_END, 1};
+    unsigned char block[BLOCK_BYTES] = TRACE_MAGIC "\2";
+    unsigned char *records = block + FILE_HEADER_BYTES + SEAL_BYTES;
+    unsigned char *end = mempcpy(records, before, sizeof before);
+    end = mempcpy(mempcpy(end, bytes, size), after, sizeof after);
+    struct checksum checksum;
+    checksum_init(&checksum);
+    uint64_t seal = checksum_seal(&checksum, records, (size_t)(end - records));
+    memcpy(block + FILE_HEADER_BYTES, &seal, sizeof seal);
+    int file = open(path, O_WRONLY | O_TRUNC);
+    CHECK(write(file, block, (size_t)(end - block)) == end - block && close(file) == 0);
+}
+
+#define WRITE_AROUND(...)                                                                          \
+    write_around((unsigned char[]){__VA_ARGS__}, sizeof((unsigned char[]){__VA_ARGS__}))
+
+static void read_whole(size_t peak) {
+    ta_profile_free(profile);
+    profile = ta_trace_read(path);
+    cr_assert(profile && ta_profile_trace_status(profile) == TA_OK, "%s", ta_error_message());
+    assert_size(device(0)->peak, peak);
+}
+
+Test(trace, what_a_later_release_adds_is_skipped) {
+    WRITE_AROUND(LONG_FORM | FIRST_SKIPPABLE_RECORD, 3, 0xff, 0, 0xff);
+    read_whole(16);
+    WRITE_AROUND(LONG_FORM | RECORD_NAME, 3, 1, 'f', 99, RECORD_OPEN_OP, 1, 0, FIRST_SCOPE_NAME,
+                 RECORD_LABEL, 1, LABEL_KINDS + 1, LABEL_OTHER);
+    read_whole(16);
+    cr_assert_str_eq(device(0)->ops[0].name, "f");
+    /* A source that this release does not know, and then a field that it does not know. */
+    WRITE_AROUND(LONG_FORM | RECORD_ALLOCATE, 6, 1, 0, 100, 0, 77, 5);
+    read_whole(116);
+    struct holding source = device(0)->sources_at_peak.items[0];
+    cr_assert(strcmp(source.name, "(other)") == 0 && source.bytes == 100);
+}
+
+Test(trace, a_later_record_that_may_not_be_skipped_ends_it_with_the_reason) {
+    WRITE_AROUND(LONG_FORM | (FIRST_SKIPPABLE_RECORD - 1), 1, 0);
+    assert_size(events_saved("type 63, which is newer than this release: upgrade"), 1);
+}
+
+Test(trace, a_long_record_of_the_wrong_size_is_damage) {
+    WRITE_AROUND(LONG_FORM | RECORD_ALLOCATE, 3, 1, 0, 100);
+    assert_size(events_saved("is damaged"), 1);
+    WRITE_AROUND(LONG_FORM | RECORD_ALLOCATE, 5, 1, 0, 100, 0, 0x80);
+    assert_size(events_saved("is damaged"), 1);
+    WRITE_AROUND(LONG_FORM | FIRST_SKIPPABLE_RECORD, 100);
+    assert_size(events_saved("is damaged"), 1);
+    WRITE_AROUND(FIRST_SKIPPABLE_RECORD, 0);
+    assert_size(events_saved("is damaged"), 1);
 }
 
 /* ---- Exports ---- */

@@ -2,12 +2,13 @@
 
 #include "tracking/usage.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 bool analysis_init(struct analysis *analysis) {
     memset(analysis, 0, sizeof *analysis);
-    return places_init(&analysis->places);
+    return places_init(&analysis->places) && descriptions_init(&analysis->descriptions);
 }
 
 void analysis_end(struct analysis *analysis) {
@@ -15,7 +16,12 @@ void analysis_end(struct analysis *analysis) {
         analysis_close(analysis, analysis->open_scopes);
     }
     for (size_t i = 0; i < analysis->buffer_numbers.count; i++) {
-        scope_release(NULL, analysis->buffers[i].scope);
+        struct live_buffer *buffer = &analysis->buffers[i];
+        /* The list of live buffers is about to go, and reports still need the largest of them. */
+        if (buffer->device && was_alive_at_peak(buffer->device, &buffer->charge)) {
+            largest_consider(&buffer->device->freed_since_peak, &buffer->charge);
+        }
+        scope_release(NULL, buffer->scope);
     }
     for (struct scope *spare; (spare = analysis->spare_scopes); free(spare)) {
         analysis->spare_scopes = spare->next_open;
@@ -37,25 +43,23 @@ void analysis_destroy(struct analysis *analysis) {
     free(analysis->scope_numbers.spare);
     free(analysis->nest.names);
     places_destroy(&analysis->places);
+    descriptions_destroy(&analysis->descriptions);
 }
 
 static struct moment now(const struct analysis *analysis) {
     return (struct moment){analysis->steps, analysis->coverage.end.rss};
 }
 
-struct device *analysis_device(struct analysis *analysis, ta_memory_kind kind, int ordinal) {
-    /* Only devices proper have their ordinal in their name, and no two may share a name. */
-    ordinal = kind == TA_MEMORY_DEVICE ? ordinal : 0;
+struct device *analysis_device(struct analysis *analysis, struct device_id id) {
     struct device **link = &analysis->devices;
-    while (*link &&
-           ((*link)->kind < kind || ((*link)->kind == kind && (*link)->ordinal < ordinal))) {
+    while (*link && device_id_compare((*link)->id, id) < 0) {
         link = &(*link)->next;
     }
-    if (*link && (*link)->kind == kind && (*link)->ordinal == ordinal) {
+    if (*link && device_id_compare((*link)->id, id) == 0) {
         return *link;
     }
     struct device *device =
-        analysis->device_count < MAX_DEVICES ? device_new(kind, ordinal, now(analysis)) : NULL;
+        analysis->device_count < MAX_DEVICES ? device_new(id, now(analysis)) : NULL;
     if (device) {
         device->number = analysis->device_count++;
         analysis->device_by_number[device->number] = device;
@@ -232,7 +236,7 @@ static bool look_around(struct analysis *analysis, const struct scope *scope, st
 
 /* Makes all that a buffer needs, so that counting it cannot fail halfway. */
 static bool prepare(struct analysis *analysis, struct device *device, struct scope *scope) {
-    if (!device_reserve(device, &analysis->places, analysis->nest.depth) ||
+    if (!device_make_room(device, &analysis->places, analysis->nest.depth) ||
         !numbers_reserve(&analysis->buffer_numbers) ||
         !ARRAY_RESERVE(analysis->buffers, analysis->buffer_capacity,
                        analysis->buffer_numbers.count + 1)) {
@@ -244,23 +248,35 @@ static bool prepare(struct analysis *analysis, struct device *device, struct sco
     return scope == NULL;
 }
 
-static size_t keep(struct analysis *analysis, struct live_buffer buffer) {
+/* Gives a new buffer its number and counts it on its device. It must have been prepared. */
+static ALWAYS_INLINE size_t keep(struct analysis *analysis, struct device *device,
+                                 struct scope *scope, struct charge charge,
+                                 const struct nest *nest) {
     size_t number = numbers_take(&analysis->buffer_numbers);
-    analysis->buffers[number] = buffer;
+    struct live_buffer *buffer = &analysis->buffers[number];
+    assert(number < analysis->buffer_capacity && !buffer->device);
+    buffer->device = device;
+    buffer->scope = scope;
+    buffer->charge = charge;
+    device_add(device, &buffer->charge, nest, now(analysis));
     return number;
 }
 
-size_t analysis_inherit(struct analysis *analysis, struct device *device, size_t bytes) {
+size_t analysis_inherit(struct analysis *analysis, struct device *device, size_t bytes,
+                        unsigned source) {
     if (!prepare(analysis, device, NULL)) {
         return NO_BUFFER;
     }
-    struct charge charge = {bytes, NAME_BEFORE_PROFILE, SITE_BEFORE_PROFILE};
-    device_add(device, charge, NULL, now(analysis));
-    return keep(analysis, (struct live_buffer){device, NULL, charge});
+    struct charge charge = {.bytes = bytes,
+                            .holder = NAME_BEFORE_PROFILE,
+                            .site = SITE_BEFORE_PROFILE,
+                            .source = source};
+    return keep(analysis, device, NULL, charge, NULL);
 }
 
 size_t analysis_allocate(struct analysis *analysis, struct device *device, struct scope *scope,
-                         size_t bytes) {
+                         size_t bytes, unsigned source) {
+    assert(!scope || scope->open);
     struct site site;
     if (!look_around(analysis, scope, &site)) {
         return NO_BUFFER;
@@ -272,8 +288,10 @@ size_t analysis_allocate(struct analysis *analysis, struct device *device, struc
         }
         site.path = scope->site.path;
     }
-    struct charge charge = {bytes, scope ? scope->holder : NAME_NO_OP,
-                            places_site(&analysis->places, &site)};
+    struct charge charge = {.bytes = bytes,
+                            .holder = scope ? scope->holder : NAME_NO_OP,
+                            .site = places_site(&analysis->places, &site),
+                            .source = source};
     if (charge.site == NO_NAME || !prepare(analysis, device, scope)) {
         return NO_BUFFER;
     }
@@ -288,33 +306,56 @@ size_t analysis_allocate(struct analysis *analysis, struct device *device, struc
     if (scope) {
         scope_retain(scope);
     }
-    device_add(device, charge, &analysis->nest, now(analysis));
-    return keep(analysis, (struct live_buffer){device, scope, charge});
+    return keep(analysis, device, scope, charge, &analysis->nest);
+}
+
+static struct live_buffer *live_buffer(const struct analysis *analysis, size_t number) {
+    assert(number < analysis->buffer_numbers.count && analysis->buffers[number].device);
+    return &analysis->buffers[number];
 }
 
 void analysis_free(struct analysis *analysis, size_t number) {
-    struct live_buffer buffer = analysis->buffers[number];
-    analysis->buffers[number] = (struct live_buffer){0};
-    numbers_give_back(&analysis->buffer_numbers, number);
+    struct live_buffer *buffer = live_buffer(analysis, number);
     analysis->events++;
-    device_remove(buffer.device, buffer.charge, now(analysis));
-    /* Each of these was open when the buffer was made, so it has the account. */
-    for (struct scope *scope = scope_or_open_ancestor(buffer.scope); scope;
+    device_remove(buffer->device, &buffer->charge, now(analysis));
+    /* Each of these scopes was open when the buffer was made, so it already has an account on the
+     * device, and account_on cannot fail. */
+    for (struct scope *scope = scope_or_open_ancestor(buffer->scope); scope;
          scope = enclosing(scope)) {
-        usage_remove(&account_on(scope, buffer.device)->usage, buffer.charge.bytes);
+        usage_remove(&account_on(scope, buffer->device)->usage, buffer->charge.bytes);
     }
-    scope_release(analysis, buffer.scope);
+    scope_release(analysis, buffer->scope);
+    buffer->device = NULL;
+    buffer->scope = NULL;
+    numbers_give_back(&analysis->buffer_numbers, number);
+}
+
+void analysis_describe(struct analysis *analysis, size_t number, struct description description) {
+    struct live_buffer *buffer = live_buffer(analysis, number);
+    device_describe(buffer->device, &buffer->charge, description);
 }
 
 bool analysis_refuse(struct analysis *analysis, struct device *device, struct scope *scope,
                      size_t bytes) {
     struct site site;
     if (!look_around(analysis, scope, &site) ||
-        !device_reserve(device, &analysis->places, analysis->nest.depth)) {
+        !device_make_room(device, &analysis->places, analysis->nest.depth)) {
         return false;
     }
     device_refuse(device, bytes, &analysis->nest);
     return true;
+}
+
+void analysis_largest_at_peak(const struct analysis *analysis, const struct device *device,
+                              struct largest *largest) {
+    *largest = device->freed_since_peak;
+    for (size_t i = 0; i < analysis->buffer_numbers.count; i++) {
+        const struct live_buffer *buffer = &analysis->buffers[i];
+        if (buffer->device == device && was_alive_at_peak(device, &buffer->charge)) {
+            largest_consider(largest, &buffer->charge);
+        }
+    }
+    largest_sort(largest);
 }
 
 /* ---- The process ---- */
@@ -328,6 +369,8 @@ void analysis_step(struct analysis *analysis) {
 
 void analysis_sample(struct analysis *analysis, struct sample sample) {
     const struct device *first = analysis->devices;
-    sample.tracked = first && first->kind == TA_MEMORY_HOST ? first->live : 0;
+    bool has_host = first && first->id.kind == TA_MEMORY_HOST;
+    /* The kernel counts the pages of mapped files apart, and the sample has them under `file`. */
+    sample.tracked = has_host ? first->live - first->sources[TA_SOURCE_MAPPED].held : 0;
     coverage_add(&analysis->coverage, sample);
 }

@@ -46,6 +46,7 @@ struct live_buffer {
 
 struct analysis {
     struct places places;
+    struct descriptions descriptions;
     size_t *calls; /* by name */
     size_t calls_capacity;
 
@@ -66,6 +67,7 @@ struct analysis {
     struct nest nest; /* of the allocation being counted */
     uint64_t events;  /* allocations, frees, and the beginnings and ends of scopes */
     size_t steps;
+    uint64_t missed; /* buffers that the live profiler had no memory to count */
     struct coverage coverage;
 };
 
@@ -76,7 +78,7 @@ void analysis_end(struct analysis *analysis);
 void analysis_destroy(struct analysis *analysis);
 
 /* Finds or adds a device. NULL on failure, or past MAX_DEVICES. */
-struct device *analysis_device(struct analysis *analysis, ta_memory_kind kind, int ordinal);
+struct device *analysis_device(struct analysis *analysis, struct device_id id);
 
 /* ---- Scopes ---- */
 
@@ -106,14 +108,22 @@ void row_add_call(struct row *row, const ta_usage *usage);
 
 /* ---- Buffers. `scope` is open or NULL. ---- */
 
-/* These return the buffer's number, or NO_BUFFER on failure. An inherited one was alive before. */
-size_t analysis_inherit(struct analysis *analysis, struct device *device, size_t bytes);
+/* These return the buffer's number, or NO_BUFFER on failure. An inherited one was alive before
+ * the profile. `source` is a ta_source or SOURCE_OTHER. */
+size_t analysis_inherit(struct analysis *analysis, struct device *device, size_t bytes,
+                        unsigned source);
 size_t analysis_allocate(struct analysis *analysis, struct device *device, struct scope *scope,
-                         size_t bytes);
+                         size_t bytes, unsigned source);
 void analysis_free(struct analysis *analysis, size_t number);
+/* Replaces a live buffer's description. Its ids are those of `analysis->descriptions`. */
+void analysis_describe(struct analysis *analysis, size_t number, struct description description);
 /* Notes a request that ran out of memory. */
 bool analysis_refuse(struct analysis *analysis, struct device *device, struct scope *scope,
                      size_t bytes);
+
+/* The largest buffers that were alive at the device's peak, largest first. */
+void analysis_largest_at_peak(const struct analysis *analysis, const struct device *device,
+                              struct largest *largest);
 
 /* ---- The process ---- */
 

@@ -2,10 +2,10 @@
 
 #include "tracking/analysis/array.h"
 
-#include <stdio.h>
+#include <assert.h>
 #include <stdlib.h>
 
-struct device *device_new(ta_memory_kind kind, int ordinal, struct moment now) {
+struct device *device_new(struct device_id id, struct moment now) {
     struct device *device = calloc(1, sizeof *device);
     if (!device) {
         return NULL;
@@ -14,14 +14,8 @@ struct device *device_new(ta_memory_kind kind, int ordinal, struct moment now) {
         device_destroy(device);
         return NULL;
     }
-    device->kind = kind;
-    device->ordinal = ordinal;
-    if (kind == TA_MEMORY_DEVICE) {
-        (void)snprintf(device->name, sizeof device->name, "cuda:%d", ordinal);
-    } else {
-        (void)snprintf(device->name, sizeof device->name, "%s",
-                       kind == TA_MEMORY_PINNED ? "pinned" : "cpu");
-    }
+    device->id = id;
+    device_id_name(id, device->name);
     device->first_holder = NO_NAME;
     device->peak_step = now.steps + 1;
     device->highest = (struct point){.step = now.steps + 1, .rss = now.rss};
@@ -43,7 +37,7 @@ static bool reserve_nest(struct nest *nest, size_t depth) {
     return ARRAY_RESERVE(nest->names, nest->capacity, depth);
 }
 
-bool device_reserve(struct device *device, const struct places *places, size_t depth) {
+bool device_make_room(struct device *device, const struct places *places, size_t depth) {
     return ARRAY_RESERVE(device->rows, device->row_count, places->names.count) &&
            ARRAY_RESERVE(device->sites, device->site_count, places->sites.count) &&
            reserve_nest(&device->peak_nest, depth) && reserve_nest(&device->step_nest, depth) &&
@@ -52,6 +46,7 @@ bool device_reserve(struct device *device, const struct places *places, size_t d
 
 static void copy_nest(struct nest *to, const struct nest *from) {
     to->depth = from ? from->depth : 0;
+    assert(to->depth <= to->capacity);
     for (size_t i = 0; i < to->depth; i++) {
         to->names[i] = from->names[i];
     }
@@ -69,25 +64,38 @@ static void save(struct saved *saved, uint64_t epoch, size_t level) {
     *saved = (struct saved){level_at(saved, epoch, level), epoch};
 }
 
-/* `change` wraps around for a free. */
-static void change_levels(struct device *device, struct charge charge, size_t change,
+/* In these two, `change` wraps around to subtract. */
+static void change_level(const struct device *device, struct level *level, size_t change) {
+    save(&level->at_peak, device->peak_epoch, level->held);
+    level->held += change;
+}
+
+static void change_levels(struct device *device, const struct charge *charge, size_t change,
                           size_t steps) {
-    struct row *row = &device->rows[charge.holder];
+    assert(charge->holder < device->row_count && charge->site < device->site_count);
+    struct row *row = &device->rows[charge->holder];
     if (UNLIKELY(!row->has_held)) {
         row->has_held = true;
         row->next_holder = device->first_holder;
-        device->first_holder = charge.holder;
+        device->first_holder = charge->holder;
     }
     save(&row->at_peak, device->peak_epoch, row->held);
     save(&row->at_highest, device->highest_epoch, row->held);
     row->held += change;
 
-    struct site_row *site = &device->sites[charge.site];
+    struct site_row *site = &device->sites[charge->site];
     save(&site->at_peak, device->peak_epoch, site->held);
     if (site->trend.steps != steps) {
         trend_catch_up(&site->trend, steps, site->held);
     }
     site->held += change;
+
+    if (charge->source != TA_SOURCE_TENSOR) {
+        change_level(device, &device->sources[charge->source], change);
+    }
+    if (charge->description.role != ROLE_UNKNOWN) {
+        change_level(device, &device->roles[charge->description.role], change);
+    }
     device->live += change;
 }
 
@@ -117,9 +125,11 @@ static void plot(struct device *device, bool takes_time, struct moment now) {
     }
 }
 
-void device_add(struct device *device, struct charge charge, const struct nest *nest,
+void device_add(struct device *device, struct charge *charge, const struct nest *nest,
                 struct moment now) {
-    change_levels(device, charge, charge.bytes, now.steps);
+    assert(charge->bytes > 0 && charge->source < SOURCES);
+    charge->serial = ++device->last_serial;
+    change_levels(device, charge, charge->bytes, now.steps);
     plot(device, nest != NULL, now);
     if (device->live > device->step_peak) {
         device->step_peak = device->live;
@@ -129,14 +139,42 @@ void device_add(struct device *device, struct charge charge, const struct nest *
         device->peak = device->live;
         device->peak_epoch++;
         device->peak_step = now.steps + 1;
-        device->peak_site = charge.site;
+        device->peak_site = charge->site;
+        device->peak_serial = charge->serial;
+        device->freed_since_peak.count = 0;
         copy_nest(&device->peak_nest, nest);
     }
 }
 
-void device_remove(struct device *device, struct charge charge, struct moment now) {
-    change_levels(device, charge, -charge.bytes, now.steps);
+void device_remove(struct device *device, const struct charge *charge, struct moment now) {
+    assert(charge->bytes <= device->rows[charge->holder].held && charge->bytes <= device->live);
+    change_levels(device, charge, -charge->bytes, now.steps);
     plot(device, true, now);
+    if (UNLIKELY(was_alive_at_peak(device, charge))) {
+        largest_consider(&device->freed_since_peak, charge);
+    }
+}
+
+/* Adds `change` to the charge's role, now and at the peak. It wraps around to subtract. */
+static void change_role(struct device *device, const struct charge *charge, size_t change) {
+    if (charge->description.role != ROLE_UNKNOWN) {
+        struct level *level = &device->roles[charge->description.role];
+        change_level(device, level, change);
+        level->at_peak.bytes += was_alive_at_peak(device, charge) ? change : 0;
+    }
+}
+
+void device_describe(struct device *device, struct charge *charge, struct description description) {
+    assert(description.role < FIRST_ROLE + MAX_ROLES);
+    change_role(device, charge, -charge->bytes);
+    charge->description = description;
+    change_role(device, charge, charge->bytes);
+}
+
+void device_set_reserved(struct device *device, size_t bytes) {
+    device->knows_reserved = true;
+    device->reserved = bytes;
+    device->peak_reserved = max_size(device->peak_reserved, bytes);
 }
 
 void device_refuse(struct device *device, size_t bytes, const struct nest *nest) {

@@ -1,14 +1,18 @@
-/* One device's ledger: who holds its live bytes now, and who held them at the moments that count.
- */
+/* One device's figures: who holds its live bytes now, and who held them at its peaks. */
 #ifndef TRACKING_DEVICE_H
 #define TRACKING_DEVICE_H
 
+#include "tracking/analysis/device_id.h"
 #include "tracking/analysis/history.h"
+#include "tracking/analysis/largest.h"
 #include "tracking/analysis/places.h"
 #include "tracking/analysis/trend.h"
 
-/* A level as it was at some moment, of which each new one has a higher epoch. It is saved when the
- * level first changes afterwards, so that a new peak copies nothing. */
+/* A count of bytes as it was at a moment of interest, such as the peak.
+ *
+ * Copying every count at each new peak would be slow. Instead the device numbers those moments, and
+ * calls the number of the latest its epoch. A count is saved when it first changes in an epoch. So
+ * one that was not saved in the current epoch still has the value that it had at that moment. */
 struct saved {
     size_t bytes;
     uint64_t epoch;
@@ -17,6 +21,12 @@ struct saved {
 static inline size_t level_at(const struct saved *saved, uint64_t epoch, size_t now) {
     return saved->epoch == epoch ? saved->bytes : now;
 }
+
+/* The live bytes of one source or role. */
+struct level {
+    size_t held;
+    struct saved at_peak;
+};
 
 /* One name's figures. */
 struct row {
@@ -52,9 +62,8 @@ name_id nest_path(const struct nest *nest, size_t left_out, struct places *place
 struct device {
     struct device *next; /* in the order of reports */
     size_t number;       /* in the order of appearance */
-    ta_memory_kind kind;
-    int ordinal;
-    char name[24];
+    struct device_id id;
+    char name[DEVICE_NAME_SIZE];
 
     size_t live;
     struct row *rows; /* by name; may be shorter than the names, as `sites` may be */
@@ -62,12 +71,14 @@ struct device {
     name_id first_holder;
     struct site_row *sites;
     size_t site_count;
+    uint64_t last_serial;
 
     size_t peak;
     uint64_t peak_epoch;
     size_t peak_step;
     name_id peak_site;
     struct nest peak_nest;
+    uint64_t peak_serial; /* of the buffer that reached it */
 
     struct steps steps;
     size_t step_peak; /* of the step under way */
@@ -80,13 +91,19 @@ struct device {
 
     size_t failed_bytes; /* the last request refused; 0 if none */
     struct nest failed_nest;
-};
 
-/* A buffer as the ledger sees it. */
-struct charge {
-    size_t bytes;
-    name_id holder;
-    name_id site;
+    bool knows_reserved;
+    size_t reserved;
+    size_t peak_reserved;
+
+    /* The first of each is not kept up, and stands for the bytes that the others do not have. So a
+     * tensor that is never described costs nothing here. */
+    struct level sources[SOURCES];
+    struct level roles[FIRST_ROLE + MAX_ROLES];
+
+    /* Of the buffers that were alive at the peak, the largest that have been freed since. The
+     * others are still among the live ones, so a new peak has only to empty this. */
+    struct largest freed_since_peak;
 };
 
 /* The process as a whole, when something happens on a device. */
@@ -96,18 +113,29 @@ struct moment {
 };
 
 /* NULL if there is no memory. */
-struct device *device_new(ta_memory_kind kind, int ordinal, struct moment now);
+struct device *device_new(struct device_id id, struct moment now);
 void device_destroy(struct device *device);
 
-/* Makes all that counting a buffer needs. False if there is no memory. */
-bool device_reserve(struct device *device, const struct places *places, size_t depth);
+/* Allocates all that counting a buffer needs, inside `depth` scopes. False if there is no memory.
+ */
+bool device_make_room(struct device *device, const struct places *places, size_t depth);
 
-/* `nest` is NULL for a buffer from before the profile, which takes no time on the timeline. */
-void device_add(struct device *device, struct charge charge, const struct nest *nest,
+/* Counts a buffer, and gives it its serial. `nest` is NULL for one from before the profile, which
+ * takes no time on the timeline. */
+void device_add(struct device *device, struct charge *charge, const struct nest *nest,
                 struct moment now);
-void device_remove(struct device *device, struct charge charge, struct moment now);
+void device_remove(struct device *device, const struct charge *charge, struct moment now);
+/* Changes the description of a live buffer, also in the figures of the peak if it was alive then.
+ */
+void device_describe(struct device *device, struct charge *charge, struct description description);
+void device_set_reserved(struct device *device, size_t bytes);
 void device_refuse(struct device *device, size_t bytes, const struct nest *nest);
 void device_end_step(struct device *device, struct places *places, size_t step);
+
+/* For a buffer that is still alive. */
+static inline bool was_alive_at_peak(const struct device *device, const struct charge *charge) {
+    return charge->serial <= device->peak_serial;
+}
 
 /* The point for the stretch under way. */
 struct point device_last_point(const struct device *device);

@@ -64,6 +64,10 @@ static void write_peak(struct text *out, const struct device_report *device) {
         text_printf(out, "%s\"%s\": [", i > 0 ? ", " : "", label_keys[i]);
         write_holdings(out, device->live_at_peak[i + 1]);
     }
+    text_printf(out, ", \"source\": [");
+    write_holdings(out, device->sources_at_peak);
+    text_printf(out, ", \"role\": [");
+    write_holdings(out, device->roles_at_peak);
     text_printf(out, "}");
     begin_list(out, "sites_at_peak");
     for (size_t i = 0; i < device->site_count; i++) {
@@ -75,6 +79,41 @@ static void write_peak(struct text *out, const struct device_report *device) {
         text_printf(out, ", \"bytes\": %zu}", device->sites[i].bytes);
     }
     end_list(out, device->site_count);
+}
+
+static void write_shape(struct text *out, struct shape shape) {
+    text_printf(out, ", \"shape\": %s", shape.extents ? "[" : "null");
+    if (shape.extents) {
+        for (size_t i = 0; i < shape.rank; i++) {
+            text_printf(out, "%s%" PRId64, i > 0 ? ", " : "", shape.extents[i]);
+        }
+        text_printf(out, "]");
+    }
+}
+
+static void write_largest(struct text *out, const struct device_report *device) {
+    begin_list(out, "largest_at_peak");
+    for (size_t i = 0; i < device->largest_count; i++) {
+        const struct buffer_figures *buffer = &device->largest[i];
+        begin_row(out, i);
+        text_printf(out, "\"bytes\": %zu", buffer->bytes);
+        write_field(out, ", ", "name", buffer->name);
+        write_shape(out, buffer->shape);
+        write_field(out, ", ", "dtype", buffer->dtype);
+        write_field(out, ", ", "role", buffer->role);
+        write_field(out, ", ", "op", buffer->op);
+        write_field(out, ", ", "line", buffer->line);
+        write_field(out, ", ", "module", buffer->module);
+        text_printf(out, "}");
+    }
+    end_list(out, device->largest_count);
+}
+
+static void write_reserved(struct text *out, const struct device_report *device) {
+    text_printf(out, ",\n      \"peak_reserved_bytes\": %s", device->knows_reserved ? "" : "null");
+    if (device->knows_reserved) {
+        text_printf(out, "%zu", device->peak_reserved);
+    }
 }
 
 static void write_ops(struct text *out, const struct device_report *device) {
@@ -121,6 +160,8 @@ static void write_leaks(struct text *out, const struct device_report *device) {
 static void write_device(struct text *out, const struct device_report *device) {
     text_printf(out, "\n    \"%s\": {", device->name);
     write_peak(out, device);
+    write_largest(out, device);
+    write_reserved(out, device);
     write_ops(out, device);
     write_steps(out, device);
     write_leaks(out, device);
@@ -155,6 +196,18 @@ static void write_process(struct text *out, const struct coverage *coverage) {
     }
 }
 
+static void write_warnings(struct text *out, const struct report *report) {
+    const char *warnings[2];
+    struct name_list list = {warnings, 0};
+    if (report->warning) {
+        warnings[list.count++] = report->warning;
+    }
+    if (report->shortfall[0]) {
+        warnings[list.count++] = report->shortfall;
+    }
+    write_names(out, list);
+}
+
 char *report_json(const struct report *report) {
     struct text out = {0};
     text_printf(&out, "{\n  \"version\": %d,\n  \"rank\": ", REPORT_VERSION);
@@ -162,8 +215,7 @@ char *report_json(const struct report *report) {
         text_printf(&out, "%d", report->rank);
     }
     text_printf(&out, "%s,\n  \"warnings\": ", report->rank >= 0 ? "" : "null");
-    const char *warning = report->warning;
-    write_names(&out, (struct name_list){&warning, warning != NULL});
+    write_warnings(&out, report);
     text_printf(&out, ",\n  \"step_count\": %zu,\n  \"event_count\": %" PRIu64, report->steps,
                 report->events);
     write_process(&out, &report->coverage);

@@ -1,5 +1,8 @@
 #include "tracking/report/report.h"
 
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -151,6 +154,64 @@ static void group_sites(struct report *report, struct device_report *out,
     out->live_at_peak[label] = ranked(groups, before + 1);
 }
 
+/* `groups` has a name for each of the levels. The first gets the bytes that the others do not have.
+ */
+static struct holdings group_levels(const struct device *device, const struct level *levels,
+                                    struct holding *groups, size_t count) {
+    groups[0].bytes = device->peak;
+    for (size_t i = 1; i < count; i++) {
+        groups[i].bytes = level_at(&levels[i].at_peak, device->peak_epoch, levels[i].held);
+        assert(groups[i].bytes <= groups[0].bytes);
+        groups[0].bytes -= groups[i].bytes;
+    }
+    return ranked(groups, count);
+}
+
+static void take_sources_and_roles(struct report *report, struct device_report *out,
+                                   const struct names *role_names, const struct device *device) {
+    static const char *const source_names[SOURCES] = {"tensor", "malloc", "mapped", "(other)"};
+    struct holding *sources = report_array(report, SOURCES, sizeof *sources);
+    struct holding *roles = report_array(report, role_names->count, sizeof *roles);
+    if (!sources || !roles) {
+        return;
+    }
+    for (size_t i = 0; i < SOURCES; i++) {
+        sources[i].name = source_names[i];
+    }
+    for (name_id id = 0; id < role_names->count; id++) {
+        roles[id].name = names_text(role_names, id);
+    }
+    out->sources_at_peak = group_levels(device, device->sources, sources, SOURCES);
+    out->roles_at_peak = group_levels(device, device->roles, roles, role_names->count);
+}
+
+static const char *text_unless(const struct names *table, name_id id, name_id unknown) {
+    return id == unknown ? NULL : names_text(table, id);
+}
+
+static void take_largest(struct report *report, struct device_report *out,
+                         const struct analysis *analysis, const struct device *device) {
+    const struct descriptions *tables = &analysis->descriptions;
+    struct largest largest;
+    analysis_largest_at_peak(analysis, device, &largest);
+    out->largest = report_array(report, largest.count, sizeof *out->largest);
+    for (size_t i = 0; out->largest && i < largest.count; i++) {
+        const struct charge *charge = &largest.items[i];
+        const char *labels[LABEL_KINDS];
+        take_labels(labels, &analysis->places, charge->site);
+        out->largest[out->largest_count++] = (struct buffer_figures){
+            .bytes = charge->bytes,
+            .name = text_unless(&tables->texts, charge->description.name, TEXT_UNKNOWN),
+            .shape = shape_of(tables, charge->description.shape),
+            .dtype = text_unless(&tables->texts, charge->description.dtype, TEXT_UNKNOWN),
+            .role = text_unless(&tables->roles, charge->description.role, ROLE_UNKNOWN),
+            .op = text_unless(&analysis->places.names, charge->holder, NAME_BEFORE_PROFILE),
+            .line = labels[TA_LABEL_LINE - 1],
+            .module = labels[TA_LABEL_MODULE - 1],
+        };
+    }
+}
+
 static void take_history(struct report *report, struct device_report *out,
                          const struct places *places, const struct device *device) {
     out->steps = report_array(report, device->steps.count, sizeof *out->steps);
@@ -179,11 +240,15 @@ static void take_device(struct report *report, struct device_report *out,
     take_labels(out->peak_labels, places, device->peak_site);
     out->failed_bytes = device->failed_bytes;
     out->failed_op = names_of_nest(report, &device->failed_nest);
+    out->knows_reserved = device->knows_reserved;
+    out->peak_reserved = device->peak_reserved;
     take_ops(report, out, analysis, device);
     take_sites(report, out, places, device);
     for (unsigned label = 1; label <= LABEL_KINDS; label++) {
         group_sites(report, out, places, label);
     }
+    take_sources_and_roles(report, out, &analysis->descriptions.roles, device);
+    take_largest(report, out, analysis, device);
     take_history(report, out, places, device);
     report_take_leaks(report, out, analysis, device);
 }
@@ -194,6 +259,12 @@ bool report_take(struct report *report, const struct analysis *analysis) {
                               .steps = analysis->steps,
                               .coverage = analysis->coverage,
                               .name_count = analysis->places.names.count};
+    if (analysis->missed > 0) {
+        (void)snprintf(report->shortfall, sizeof report->shortfall,
+                       "the figures may be too low: the profiler had no memory to record %" PRIu64
+                       " of the buffers",
+                       analysis->missed);
+    }
     report->names = report_array(report, report->name_count, sizeof(char *));
     report->devices = report_array(report, analysis->device_count, sizeof *report->devices);
     if (!report->names || !report->devices) {

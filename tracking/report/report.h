@@ -42,6 +42,18 @@ struct site_figures {
     name_id id;
 };
 
+/* One of the largest buffers. What is unknown is NULL. */
+struct buffer_figures {
+    size_t bytes;
+    const char *name;
+    struct shape shape;
+    const char *dtype;
+    const char *role;
+    const char *op;
+    const char *line;
+    const char *module;
+};
+
 struct step_figures {
     struct step step;
     struct name_list peak_op;
@@ -67,6 +79,12 @@ struct device_report {
     struct holdings live_at_peak[1 + LABEL_KINDS]; /* by ta_label */
     struct site_figures *sites;                    /* those alive at the peak */
     size_t site_count;
+    struct holdings sources_at_peak;
+    struct holdings roles_at_peak;
+    struct buffer_figures *largest; /* of those alive at the peak */
+    size_t largest_count;
+    bool knows_reserved;
+    size_t peak_reserved;
     struct op_figures *ops;
     size_t op_count;
     struct step_figures *steps;
@@ -82,6 +100,7 @@ struct device_report {
 struct report {
     int rank;
     const char *warning; /* or NULL */
+    char shortfall[128]; /* a second warning, if the profiler missed buffers; or "" */
     uint64_t events;
     size_t steps;
     struct coverage coverage;

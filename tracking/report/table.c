@@ -1,6 +1,7 @@
 #include "tracking/report/report.h"
 #include "tracking/report/text.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <tensalloc/size.h>
@@ -15,6 +16,7 @@ enum {
     WIDTH_FOR_TOTAL = 90,
     STEP_COLUMNS = 13,
     MAX_STEPS_LISTED = 6,
+    MAX_BUFFERS_LISTED = 10,
 };
 
 static const char *const holding_headings[] = {
@@ -84,6 +86,10 @@ static void write_peak(struct table *table, const struct device_report *device) 
     } else if (table->steps > 0) {
         text_printf(&table->out, "  after step %zu, the last to end\n", table->steps);
     }
+    if (device->knows_reserved) {
+        text_printf(&table->out, "%s: at most %s reserved\n", device->name,
+                    ta_format_size(device->peak_reserved).text);
+    }
     if (device->failed_bytes > 0) {
         text_printf(&table->out, "%s: a request for %s ran out of memory\n", device->name,
                     ta_format_size(device->failed_bytes).text);
@@ -91,12 +97,11 @@ static void write_peak(struct table *table, const struct device_report *device) 
     }
 }
 
-static void write_holdings(struct table *table, const struct device_report *device) {
-    struct holdings holdings = device->live_at_peak[table->group_by];
+static void write_holdings(struct table *table, const struct device_report *device,
+                           const char *heading, struct holdings holdings) {
     if (holdings.count == 0) {
         return;
     }
-    const char *heading = holding_headings[table->group_by];
     text_printf(&table->out, "\n");
     if (strlen(heading) > table->name_columns) {
         text_printf(&table->out, "%s\n", heading);
@@ -119,6 +124,69 @@ static void write_holdings(struct table *table, const struct device_report *devi
         text_printf(&table->out, "... and %s in %zu more\n", ta_format_size(rest).text,
                     holdings.count - shown);
     }
+}
+
+/* Whether a grouping says more than that every buffer has the default. */
+static bool has_more_than(struct holdings holdings, const char *usual) {
+    return holdings.count > 1 ||
+           (holdings.count == 1 && strcmp(holdings.items[0].name, usual) != 0);
+}
+
+static bool is_described(const struct buffer_figures *buffer) {
+    return buffer->name || buffer->shape.extents || buffer->dtype || buffer->role;
+}
+
+static void add_fact(struct text *facts, const char *lead, const char *fact) {
+    if (fact) {
+        text_printf(facts, "%s%s%s", facts->length > 0 ? ", " : "", lead, fact);
+    }
+}
+
+static void write_buffer(struct table *table, const struct buffer_figures *buffer) {
+    char line[6 * MAX_NAME_BYTES]; /* which has room for four texts and a shape */
+    struct text facts = text_in(line, sizeof line);
+    add_fact(&facts, "", buffer->name);
+    if (buffer->shape.extents) {
+        add_fact(&facts, "", "[");
+        for (size_t i = 0; i < buffer->shape.rank; i++) {
+            text_printf(&facts, "%s%" PRId64, i > 0 ? ", " : "", buffer->shape.extents[i]);
+        }
+        text_printf(&facts, "]");
+    }
+    add_fact(&facts, "", buffer->dtype);
+    add_fact(&facts, "", buffer->role);
+    add_fact(&facts, "from ", buffer->op);
+    write_size(table, buffer->bytes);
+    text_printf(&table->out, "  ");
+    text_name(&table->out, line[0] ? line : "(before profile)", table->width - SIZE_COLUMNS - 2);
+    text_printf(&table->out, "\n");
+}
+
+/* Sizes alone would add little to the list by op, so this is left out until one is described. */
+static void write_largest(struct table *table, const struct device_report *device) {
+    size_t shown = min_size(device->largest_count, min_size(table->rows, MAX_BUFFERS_LISTED));
+    bool any_described = false;
+    for (size_t i = 0; i < shown; i++) {
+        any_described |= is_described(&device->largest[i]);
+    }
+    if (any_described) {
+        text_printf(&table->out, "\nlargest at the peak\n");
+        for (size_t i = 0; i < shown; i++) {
+            write_buffer(table, &device->largest[i]);
+        }
+    }
+}
+
+static void write_alive_at_peak(struct table *table, const struct device_report *device) {
+    write_holdings(table, device, holding_headings[table->group_by],
+                   device->live_at_peak[table->group_by]);
+    if (has_more_than(device->sources_at_peak, "tensor")) {
+        write_holdings(table, device, "by source", device->sources_at_peak);
+    }
+    if (has_more_than(device->roles_at_peak, "(none)")) {
+        write_holdings(table, device, "by role", device->roles_at_peak);
+    }
+    write_largest(table, device);
 }
 
 /* The ops are sorted by peak, so those that allocated nothing come last. */
@@ -283,13 +351,13 @@ char *report_table(const struct report *report, size_t rows, size_t width, ta_la
                           .steps = report->steps};
     for (size_t i = 0; i < report->device_count; i++) {
         const struct device_report *device = &report->devices[i];
-        if (device->peak == 0 && device->failed_bytes == 0) {
+        if (device->peak == 0 && device->failed_bytes == 0 && device->peak_reserved == 0) {
             continue;
         }
         text_printf(&table.out, "%s", table.out.length > 0 ? "\n" : "");
         table.name_columns = fit_names(&table, device);
         write_peak(&table, device);
-        write_holdings(&table, device);
+        write_alive_at_peak(&table, device);
         write_ops(&table, device);
         write_steps(&table, device);
         write_leaks(&table, device);
@@ -298,6 +366,9 @@ char *report_table(const struct report *report, size_t rows, size_t width, ta_la
         text_printf(&table.out, "No allocations were seen.\n");
     } else if (report->coverage.count > 0) {
         write_coverage(&table, &report->coverage);
+    }
+    if (report->shortfall[0]) {
+        text_printf(&table.out, "\nThe profiler ran out of memory: the figures may be too low.\n");
     }
     return text_finish(&table.out);
 }

@@ -1,33 +1,48 @@
 #include "tracking/trace/format.h"
 
+#include <assert.h>
 #include <endian.h>
 #include <string.h>
 
-static const struct {
+/* What follows a record's fields: `fields[0]` bytes, of which a text has none that is zero. */
+enum tail { NO_TAIL, TEXT_TAIL, BINARY_TAIL };
+
+static const struct layout {
     unsigned char fields;
+    unsigned char optional_fields;
     bool timed;
-    bool has_text;
-} shapes[RECORD_TYPES] = {
+    enum tail tail;
+} layouts[RECORD_TYPES] = {
     [RECORD_RANK] = {.fields = 1},
-    [RECORD_NAME] = {.fields = 1, .has_text = true},
-    [RECORD_LABEL_TEXT] = {.fields = 1, .has_text = true},
-    [RECORD_DEVICE] = {.fields = 2},
+    [RECORD_NAME] = {.fields = 1, .tail = TEXT_TAIL},
+    [RECORD_LABEL_TEXT] = {.fields = 1, .tail = TEXT_TAIL},
+    [RECORD_DEVICE] = {.fields = 2, .optional_fields = 1},
     [RECORD_THREAD] = {.fields = 1},
     [RECORD_OPEN_USER] = {.fields = 2, .timed = true},
     [RECORD_OPEN_OP] = {.fields = 2, .timed = true},
     [RECORD_LABEL] = {.fields = 3},
     [RECORD_CLOSE] = {.fields = 1, .timed = true},
-    [RECORD_INHERIT] = {.fields = 2},
-    [RECORD_ALLOCATE] = {.fields = 3, .timed = true},
+    [RECORD_INHERIT] = {.fields = 2, .optional_fields = 1},
+    [RECORD_ALLOCATE] = {.fields = 3, .optional_fields = 1, .timed = true},
     [RECORD_FREE] = {.fields = 1, .timed = true},
     [RECORD_REFUSE] = {.fields = 3, .timed = true},
     [RECORD_STEP] = {.timed = true},
     [RECORD_SAMPLE] = {.fields = 5, .timed = true},
     [RECORD_STOP] = {.fields = 1},
     [RECORD_END] = {.timed = true},
+    [RECORD_ROLE] = {.fields = 1, .tail = TEXT_TAIL},
+    [RECORD_DESCRIPTION_TEXT] = {.fields = 1, .tail = TEXT_TAIL},
+    [RECORD_SHAPE] = {.fields = 1, .tail = BINARY_TAIL},
+    [RECORD_DESCRIBE] = {.fields = 5},
+    [RECORD_RESERVED] = {.fields = 2, .timed = true},
+    [RECORD_MISS] = {0},
 };
 
-bool record_is_timed(enum record_type type) { return shapes[type].timed; }
+_Static_assert((int)MAX_SHAPE_BYTES <= (int)MAX_NAME_BYTES, "a shape must fit where a text does");
+
+bool record_is_timed(enum record_type type) { return layouts[type].timed; }
+
+/* ---- Writing ---- */
 
 static unsigned char *put_varint(unsigned char *at, uint64_t value) {
     for (; value >= 0x80; value >>= 7) {
@@ -38,19 +53,41 @@ static unsigned char *put_varint(unsigned char *at, uint64_t value) {
 }
 
 size_t record_encode(const struct record *record, unsigned char *bytes) {
-    unsigned char *at = bytes;
-    *at++ = (unsigned char)record->type;
-    if (shapes[record->type].timed) {
-        at = put_varint(at, record->elapsed);
+    assert(record->type > RECORD_NONE && record->type < RECORD_TYPES);
+    const struct layout *layout = &layouts[record->type];
+    size_t count = layout->fields + layout->optional_fields;
+    while (count > layout->fields && record->fields[count - 1] == 0) {
+        count--;
     }
-    for (size_t i = 0; i < shapes[record->type].fields; i++) {
+    bool is_long = count > layout->fields;
+    unsigned char *body = bytes + 1 + is_long;
+    unsigned char *at = layout->timed ? put_varint(body, record->elapsed) : body;
+    for (size_t i = 0; i < count; i++) {
         at = put_varint(at, record->fields[i]);
     }
-    if (shapes[record->type].has_text) {
+    if (layout->tail != NO_TAIL) {
+        assert(record->fields[0] <= MAX_NAME_BYTES);
         at = mempcpy(at, record->text, record->fields[0]);
+    }
+    bytes[0] = (unsigned char)(record->type | (is_long ? LONG_FORM : 0));
+    if (is_long) {
+        /* No record with a tail has optional fields, so the size takes one byte. */
+        assert(layout->tail == NO_TAIL && at - body < 0x80);
+        bytes[1] = (unsigned char)(at - body);
     }
     return (size_t)(at - bytes);
 }
+
+size_t shape_encode(struct shape shape, unsigned char bytes[MAX_SHAPE_BYTES]) {
+    assert(shape.rank <= TA_MAX_RANK);
+    unsigned char *at = bytes;
+    for (size_t i = 0; i < shape.rank; i++) {
+        at = put_varint(at, (uint64_t)shape.extents[i]);
+    }
+    return (size_t)(at - bytes);
+}
+
+/* ---- Reading. Nothing in the bytes is trusted. ---- */
 
 static bool get_varint(const unsigned char **at, const unsigned char *end, uint64_t *value) {
     *value = 0;
@@ -64,27 +101,68 @@ static bool get_varint(const unsigned char **at, const unsigned char *end, uint6
     return false;
 }
 
+/* Reads what both forms have: the time, the fields that are not optional, and the tail. */
+static bool get_body(struct record *record, const unsigned char **at, const unsigned char *end) {
+    const struct layout *layout = &layouts[record->type];
+    bool whole = !layout->timed || get_varint(at, end, &record->elapsed);
+    for (size_t i = 0; whole && i < layout->fields; i++) {
+        whole = get_varint(at, end, &record->fields[i]);
+    }
+    if (whole && layout->tail != NO_TAIL) {
+        uint64_t length = record->fields[0];
+        if (length > MAX_NAME_BYTES || length > (size_t)(end - *at) ||
+            (layout->tail == TEXT_TAIL && memchr(*at, 0, length))) {
+            return false;
+        }
+        record->text = (const char *)*at;
+        *at += length;
+    }
+    return whole;
+}
+
+/* Reads as much of a long record as this release knows. `end` is the end of the record. */
+static bool get_long_body(struct record *record, const unsigned char *at,
+                          const unsigned char *end) {
+    if (record->type >= RECORD_TYPES) {
+        return true;
+    }
+    const struct layout *layout = &layouts[record->type];
+    bool whole = get_body(record, &at, end);
+    for (size_t i = 0; whole && at < end && i < layout->optional_fields; i++) {
+        whole = get_varint(&at, end, &record->fields[layout->fields + i]);
+    }
+    return whole;
+}
+
 size_t record_decode(struct record *record, const unsigned char *bytes, size_t size) {
-    if (size == 0 || bytes[0] == RECORD_NONE || bytes[0] >= RECORD_TYPES) {
+    if (size == 0 || (bytes[0] & ~LONG_FORM) == RECORD_NONE) {
         return 0;
     }
     const unsigned char *at = bytes + 1;
     const unsigned char *end = bytes + size;
-    *record = (struct record){.type = bytes[0]};
-    bool whole = !shapes[record->type].timed || get_varint(&at, end, &record->elapsed);
-    for (size_t i = 0; whole && i < shapes[record->type].fields; i++) {
-        whole = get_varint(&at, end, &record->fields[i]);
+    *record = (struct record){.type = bytes[0] & ~LONG_FORM};
+    if (!(bytes[0] & LONG_FORM)) {
+        return record->type < RECORD_TYPES && get_body(record, &at, end) ? (size_t)(at - bytes) : 0;
     }
-    if (whole && shapes[record->type].has_text) {
-        uint64_t length = record->fields[0];
-        if (length > MAX_NAME_BYTES || length > (size_t)(end - at) || memchr(at, 0, length)) {
-            return 0;
-        }
-        record->text = (const char *)at;
-        at += length;
-    }
-    return whole ? (size_t)(at - bytes) : 0;
+    uint64_t body_size = 0;
+    bool whole = get_varint(&at, end, &body_size) && body_size <= (size_t)(end - at) &&
+                 get_long_body(record, at, at + body_size);
+    return whole ? (size_t)(at - bytes) + body_size : 0;
 }
+
+struct shape shape_decode(const struct record *record, int64_t extents[TA_MAX_RANK]) {
+    const unsigned char *at = (const unsigned char *)record->text;
+    const unsigned char *end = at + record->fields[0];
+    size_t rank = 0;
+    for (uint64_t extent = 0; at < end; extents[rank++] = (int64_t)extent) {
+        if (rank == TA_MAX_RANK || !get_varint(&at, end, &extent) || extent > INT64_MAX) {
+            return (struct shape){0};
+        }
+    }
+    return (struct shape){extents, rank};
+}
+
+/* ---- Checksums ---- */
 
 void checksum_init(struct checksum *checksum) {
     checksum->value = 0;

@@ -1,43 +1,60 @@
-/* The trace format, which docs/trace-format.md describes. No number here may ever change. */
+/* The trace format, which docs/trace-format.md describes. Version 1 is a part of version 2, so one
+ * reader serves both. The numbers that stand for something in a file may never change. */
 #ifndef TRACKING_TRACE_FORMAT_H
 #define TRACKING_TRACE_FORMAT_H
 
-#include "tracking/analysis/names.h"
+#include "tracking/analysis/descriptions.h"
 
 #define TRACE_MAGIC "\x89tensalloc\r\n"
 
 enum {
-    TRACE_VERSION = 1,
+    TRACE_VERSION = 2,
     MAGIC_BYTES = sizeof TRACE_MAGIC - 1,
     FILE_HEADER_BYTES = MAGIC_BYTES + 4,
     BLOCK_BYTES = 4096,
     SEAL_BYTES = 8,
     MAX_FIELDS = 5,
     MAX_VARINT_BYTES = 10,
-    MAX_RECORD_BYTES = 1 + (1 + MAX_FIELDS) * MAX_VARINT_BYTES + MAX_NAME_BYTES,
+    MAX_RECORD_BYTES = 2 + (1 + MAX_FIELDS) * MAX_VARINT_BYTES + MAX_NAME_BYTES,
+    MAX_SHAPE_BYTES = TA_MAX_RANK * MAX_VARINT_BYTES,
 };
 
-/* A scope in a field is its number plus one, or 0 for none. */
+/* A record whose type byte has this bit is in the long form: its size comes next. That is what lets
+ * a reader skip the fields and the types that it does not know. */
+enum { LONG_FORM = 0x80 };
+
+/* A scope in a field is its number plus one, or 0 for none. The fields in brackets are optional:
+ * they are written only in the long form, and are 0 where they are left out. */
 enum record_type {
     RECORD_NONE = 0,       /* the rest of the block is empty */
     RECORD_RANK = 1,       /* rank */
     RECORD_NAME = 2,       /* text */
     RECORD_LABEL_TEXT = 3, /* text */
-    RECORD_DEVICE = 4,     /* kind, ordinal */
+    RECORD_DEVICE = 4,     /* kind, ordinal, [type] */
     RECORD_THREAD = 5,     /* id */
     RECORD_OPEN_USER = 6,  /* parent scope, name */
     RECORD_OPEN_OP = 7,    /* parent scope, name */
     RECORD_LABEL = 8,      /* scope, label, text's number */
     RECORD_CLOSE = 9,      /* scope */
-    RECORD_INHERIT = 10,   /* device, bytes */
-    RECORD_ALLOCATE = 11,  /* device, bytes, scope */
+    RECORD_INHERIT = 10,   /* device, bytes, [source] */
+    RECORD_ALLOCATE = 11,  /* device, bytes, scope, [source] */
     RECORD_FREE = 12,      /* buffer */
     RECORD_REFUSE = 13,    /* device, bytes, scope */
     RECORD_STEP = 14,
     RECORD_SAMPLE = 15, /* rss, peak rss, shared, file, held */
     RECORD_STOP = 16,   /* errno */
     RECORD_END = 17,
-    RECORD_TYPES
+    RECORD_ROLE = 18,             /* text */
+    RECORD_DESCRIPTION_TEXT = 19, /* text */
+    RECORD_SHAPE = 20,            /* extents, as shape_encode writes them */
+    RECORD_DESCRIBE = 21,         /* buffer, role, name, dtype, shape */
+    RECORD_RESERVED = 22,         /* device, bytes */
+    RECORD_MISS = 23,
+    RECORD_TYPES,
+
+    /* A type that is added from here on must always be written in the long form. A reader that does
+     * not know it stops there if it is below this number, and otherwise skips it. */
+    FIRST_SKIPPABLE_RECORD = 64,
 };
 
 struct record {
@@ -51,8 +68,14 @@ bool record_is_timed(enum record_type type);
 
 /* Writes at most MAX_RECORD_BYTES, and returns how many. */
 size_t record_encode(const struct record *record, unsigned char *bytes);
-/* Returns the bytes taken; 0 if they hold no whole, well-formed record. It borrows the text. */
+/* Returns the bytes taken; 0 if they hold no whole, well-formed record. It borrows the text. Of a
+ * record of a type past RECORD_TYPES it gives only the type. */
 size_t record_decode(struct record *record, const unsigned char *bytes, size_t size);
+
+/* Writes the text of a RECORD_SHAPE, and returns its length. */
+size_t shape_encode(struct shape shape, unsigned char bytes[MAX_SHAPE_BYTES]);
+/* Reads it back, into `extents`. The result's are NULL if it is no valid shape. */
+struct shape shape_decode(const struct record *record, int64_t extents[TA_MAX_RANK]);
 
 /* CRC-32 as in zlib, continued from one block to the next. */
 struct checksum {

@@ -128,6 +128,10 @@ static bool write_event(struct exporter *exporter, const struct analysis *analys
         write_counter(exporter, event->device->name, "live_bytes", event->time,
                       event->device->live);
         break;
+    case RECORD_RESERVED:
+        write_counter(exporter, event->device->name, "reserved_bytes", event->time,
+                      event->device->reserved);
+        break;
     case RECORD_SAMPLE:
         write_counter(exporter, "process", "rss_bytes", event->time, analysis->coverage.end.rss);
         break;

@@ -10,12 +10,12 @@
 #include <string.h>
 #include <tensalloc/trace.h>
 
-enum outcome { TAKEN, SENSELESS, NO_MEMORY };
+enum outcome { TAKEN, INVALID, NO_MEMORY };
 
 struct replay {
     ta_profile *profile;
     struct analysis *analysis;
-    event_observer *observer;
+    event_visitor *visitor;
     void *context;
     uint64_t clock;
     struct event event;
@@ -50,31 +50,47 @@ static bool find_buffer(struct replay *replay, uint64_t field) {
 
 /* ---- Records ---- */
 
-static enum outcome define_text(struct names *table, const struct record *record) {
+/* A definition must add an entry to its table: the writer never repeats one or passes a limit. */
+static enum outcome define(struct names *table, struct name_key key) {
     size_t expected = table->count;
-    name_id id = names_intern(table, name_key_of_bytes(record->text, record->fields[0]));
+    name_id id = names_intern(table, key);
     if (id == NO_NAME) {
         return NO_MEMORY;
     }
-    return id == expected ? TAKEN : SENSELESS;
+    return id == expected ? TAKEN : INVALID;
 }
 
-static enum outcome define_device(struct analysis *analysis, uint64_t kind, uint64_t ordinal) {
+static enum outcome define_text(struct names *table, const struct record *record) {
+    return define(table, name_key_of_bytes(record->text, record->fields[0]));
+}
+
+static enum outcome define_shape(struct names *table, const struct record *record) {
+    int64_t extents[TA_MAX_RANK];
+    struct shape shape = shape_decode(record, extents);
+    return shape.extents ? define(table, name_key_of_shape(shape)) : INVALID;
+}
+
+static enum outcome define_device(struct analysis *analysis, const uint64_t *fields) {
+    uint64_t kind = fields[0];
+    uint64_t ordinal = fields[1];
+    uint64_t type = fields[2];
     size_t expected = analysis->device_count;
-    if (kind > TA_MEMORY_DEVICE || ordinal > UINT32_MAX || expected == MAX_DEVICES) {
-        return SENSELESS;
+    if (kind > TA_MEMORY_DEVICE || ordinal > UINT32_MAX || type > UINT32_MAX ||
+        expected == MAX_DEVICES) {
+        return INVALID;
     }
-    const struct device *device = analysis_device(analysis, kind, (int)(uint32_t)ordinal);
+    const struct device *device =
+        analysis_device(analysis, device_id_of(kind, (int)(uint32_t)type, (int)(uint32_t)ordinal));
     if (!device) {
         return NO_MEMORY;
     }
-    return device->number == expected ? TAKEN : SENSELESS;
+    return device->number == expected ? TAKEN : INVALID;
 }
 
 static enum outcome open_scope(struct replay *replay, const struct record *record) {
     uint64_t name = record->fields[1];
     if (!find_scope(replay, record->fields[0]) || name >= replay->analysis->places.names.count) {
-        return SENSELESS;
+        return INVALID;
     }
     ta_scope_kind kind = record->type == RECORD_OPEN_OP ? TA_SCOPE_OP : TA_SCOPE_USER;
     replay->event.scope = analysis_open(replay->analysis, replay->event.scope, (name_id)name, kind);
@@ -83,32 +99,52 @@ static enum outcome open_scope(struct replay *replay, const struct record *recor
 
 static enum outcome label_scope(struct replay *replay, const uint64_t *fields) {
     if (!find_scope(replay, fields[0]) || !replay->event.scope || fields[1] == TA_LABEL_NONE ||
-        fields[1] > LABEL_KINDS || fields[2] >= replay->analysis->places.labels.count) {
-        return SENSELESS;
+        fields[2] >= replay->analysis->places.labels.count) {
+        return INVALID;
     }
-    scope_label(replay->event.scope, fields[1], (name_id)fields[2]);
+    /* A later release may have more kinds of label. No figure of ours depends on them. */
+    if (fields[1] <= LABEL_KINDS) {
+        scope_label(replay->event.scope, fields[1], (name_id)fields[2]);
+    }
     return TAKEN;
 }
 
 static enum outcome request(struct replay *replay, const struct record *record) {
     struct event *event = &replay->event;
+    bool inherited = record->type == RECORD_INHERIT;
     event->bytes = record->fields[1];
-    if (!find_device(replay, record->fields[0]) || !find_scope(replay, record->fields[2]) ||
-        event->bytes == 0) {
-        return SENSELESS;
+    if (!find_device(replay, record->fields[0]) ||
+        !find_scope(replay, inherited ? 0 : record->fields[2]) || event->bytes == 0) {
+        return INVALID;
     }
     if (record->type == RECORD_REFUSE) {
         bool noted = analysis_refuse(replay->analysis, event->device, event->scope, event->bytes);
         return noted ? TAKEN : NO_MEMORY;
     }
     if (event->bytes > PTRDIFF_MAX - event->device->live) {
-        return SENSELESS;
+        return INVALID;
     }
-    event->buffer =
-        record->type == RECORD_INHERIT
-            ? analysis_inherit(replay->analysis, event->device, event->bytes)
-            : analysis_allocate(replay->analysis, event->device, event->scope, event->bytes);
+    unsigned source = (unsigned)min_size(record->fields[inherited ? 2 : 3], SOURCE_OTHER);
+    event->buffer = inherited
+                        ? analysis_inherit(replay->analysis, event->device, event->bytes, source)
+                        : analysis_allocate(replay->analysis, event->device, event->scope,
+                                            event->bytes, source);
     return event->buffer == NO_BUFFER ? NO_MEMORY : TAKEN;
+}
+
+static enum outcome describe(struct replay *replay, const uint64_t *fields) {
+    const struct descriptions *tables = &replay->analysis->descriptions;
+    if (!find_buffer(replay, fields[0]) || fields[1] >= tables->roles.count ||
+        fields[2] >= tables->texts.count || fields[3] >= tables->texts.count ||
+        fields[4] >= tables->shapes.count) {
+        return INVALID;
+    }
+    analysis_describe(replay->analysis, fields[0],
+                      (struct description){.role = (name_id)fields[1],
+                                           .name = (name_id)fields[2],
+                                           .dtype = (name_id)fields[3],
+                                           .shape = (name_id)fields[4]});
+    return TAKEN;
 }
 
 static enum outcome apply(struct replay *replay, const struct record *record) {
@@ -117,13 +153,13 @@ static enum outcome apply(struct replay *replay, const struct record *record) {
     switch (record->type) {
     case RECORD_RANK:
         replay->profile->rank = fields[0] <= INT_MAX ? (int)fields[0] : -1;
-        return fields[0] <= INT_MAX ? TAKEN : SENSELESS;
+        return fields[0] <= INT_MAX ? TAKEN : INVALID;
     case RECORD_NAME:
         return define_text(&analysis->places.names, record);
     case RECORD_LABEL_TEXT:
         return define_text(&analysis->places.labels, record);
     case RECORD_DEVICE:
-        return define_device(analysis, fields[0], fields[1]);
+        return define_device(analysis, fields);
     case RECORD_THREAD:
         replay->event.thread = fields[0];
         return TAKEN;
@@ -133,14 +169,14 @@ static enum outcome apply(struct replay *replay, const struct record *record) {
     case RECORD_LABEL:
         return label_scope(replay, fields);
     case RECORD_CLOSE:
-        return find_scope(replay, fields[0]) && replay->event.scope ? TAKEN : SENSELESS;
+        return find_scope(replay, fields[0]) && replay->event.scope ? TAKEN : INVALID;
     case RECORD_INHERIT:
     case RECORD_ALLOCATE:
     case RECORD_REFUSE:
         return request(replay, record);
     case RECORD_FREE:
         if (!find_buffer(replay, fields[0])) {
-            return SENSELESS;
+            return INVALID;
         }
         analysis_free(analysis, fields[0]);
         return TAKEN;
@@ -154,32 +190,56 @@ static enum outcome apply(struct replay *replay, const struct record *record) {
                                                   .file = fields[3],
                                                   .held = fields[4]});
         return TAKEN;
+    case RECORD_ROLE:
+        return define_text(&analysis->descriptions.roles, record);
+    case RECORD_DESCRIPTION_TEXT:
+        return define_text(&analysis->descriptions.texts, record);
+    case RECORD_SHAPE:
+        return define_shape(&analysis->descriptions.shapes, record);
+    case RECORD_DESCRIBE:
+        return describe(replay, fields);
+    case RECORD_RESERVED:
+        if (!find_device(replay, fields[0])) {
+            return INVALID;
+        }
+        device_set_reserved(replay->event.device, fields[1]);
+        return TAKEN;
+    case RECORD_MISS:
+        analysis->missed++;
+        return TAKEN;
     default:
-        return SENSELESS;
+        return INVALID;
     }
 }
 
 /* ---- The whole ---- */
 
-static bool observe(struct replay *replay, enum record_type type) {
+static bool visit(struct replay *replay, enum record_type type) {
     struct event *event = &replay->event;
     event->type = type;
     event->time = max_size(replay->clock, event->time + 1);
     if (type != RECORD_CLOSE) {
-        return !replay->observer || replay->observer(replay->context, replay->profile, event);
+        return !replay->visitor || replay->visitor(replay->context, replay->profile, event);
     }
-    /* The close is applied here, so that the scope can be kept for the observer. */
+    /* Closing a scope may free it. So the close is applied here, where a reference keeps the scope
+     * alive until the visitor has seen it. */
     scope_retain(event->scope);
     analysis_close(replay->analysis, event->scope);
-    bool going = !replay->observer || replay->observer(replay->context, replay->profile, event);
+    bool going = !replay->visitor || replay->visitor(replay->context, replay->profile, event);
     scope_release(replay->analysis, event->scope);
     return going;
 }
 
+/* `stop` is the record that ends the replay early, or NULL if the input has no more. */
 static void explain_end(ta_profile *profile, const char *path, const struct input *input,
                         const struct record *stop) {
     char cause[160];
-    if (stop) {
+    if (stop && stop->type >= RECORD_TYPES) {
+        (void)snprintf(
+            cause, sizeof cause,
+            "has a record of type %d, which is newer than this release: upgrade tensalloc",
+            (int)stop->type);
+    } else if (stop) {
         (void)snprintf(cause, sizeof cause, "stops where its writer could not go on (%s)",
                        strerror((int)(stop->fields[0] & INT_MAX)));
     } else if (input->end == INPUT_UNFINISHED) {
@@ -206,19 +266,22 @@ static bool replay_records(struct replay *replay, struct input *input, const cha
         if (record.type == RECORD_END) {
             return true;
         }
-        if (record.type == RECORD_STOP) {
+        if (record.type >= FIRST_SKIPPABLE_RECORD) {
+            continue;
+        }
+        if (record.type == RECORD_STOP || record.type >= RECORD_TYPES) {
             explain_end(replay->profile, path, input, &record);
             return true;
         }
         enum outcome outcome = apply(replay, &record);
-        if (outcome == SENSELESS) {
+        if (outcome == INVALID) {
             input_reject_block(input);
             break;
         }
         if (outcome == NO_MEMORY) {
             return no_memory_for("the trace's analysis");
         }
-        if (!observe(replay, record.type)) {
+        if (!visit(replay, record.type)) {
             return false;
         }
     }
@@ -226,7 +289,7 @@ static bool replay_records(struct replay *replay, struct input *input, const cha
     return true;
 }
 
-ta_profile *trace_replay(const char *path, event_observer *observer, void *context) {
+ta_profile *trace_replay(const char *path, event_visitor *visitor, void *context) {
     struct input input;
     if (input_open(&input, path) != TA_OK) {
         return NULL;
@@ -236,17 +299,15 @@ ta_profile *trace_replay(const char *path, event_observer *observer, void *conte
         input_close(&input);
         return NULL;
     }
-    struct replay replay = {.profile = profile,
-                            .analysis = &profile->analysis,
-                            .observer = observer,
-                            .context = context};
+    struct replay replay = {
+        .profile = profile, .analysis = &profile->analysis, .visitor = visitor, .context = context};
     bool going = replay_records(&replay, &input, path);
     input_close(&input);
     while (going && profile->analysis.open_scopes) {
         replay.event.scope = profile->analysis.open_scopes;
-        going = observe(&replay, RECORD_CLOSE);
+        going = visit(&replay, RECORD_CLOSE);
     }
-    if (!going || !observe(&replay, RECORD_END)) {
+    if (!going || !visit(&replay, RECORD_END)) {
         ta_profile_free(profile);
         return NULL;
     }

@@ -19,12 +19,12 @@ struct event {
     size_t bytes;
 };
 
-/* Scopes left open are closed for it before the RECORD_END that it always gets last. It returns
- * false, with the error set, to give up. */
-typedef bool event_observer(void *context, const ta_profile *profile, const struct event *event);
+/* Sees each event. It always gets a RECORD_END last, and before that a RECORD_CLOSE for each scope
+ * that the trace left open. To give up, it sets the error and returns false. */
+typedef bool event_visitor(void *context, const ta_profile *profile, const struct event *event);
 
-/* The ended profile, or NULL with the error set. `observer` may be NULL. */
-ta_profile *trace_replay(const char *path, event_observer *observer, void *context);
+/* The ended profile, or NULL with the error set. `visitor` may be NULL. */
+ta_profile *trace_replay(const char *path, event_visitor *visitor, void *context);
 
 /* For the exporters: TA_OK if all that was written to `out` so far has reached the file. */
 ta_error flush_export(FILE *out);

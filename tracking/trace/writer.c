@@ -24,6 +24,9 @@ struct trace_writer *trace_writer_new(const char *path, const struct analysis *a
     writer->analysis = analysis;
     writer->names = FIRST_SCOPE_NAME;
     writer->label_texts = FIRST_LABEL_TEXT;
+    writer->roles = FIRST_ROLE;
+    writer->description_texts = FIRST_DESCRIPTION_TEXT;
+    writer->shapes = FIRST_SHAPE;
     writer->time = nanoseconds();
     memcpy(writer->path, path, path_size);
     return writer;
@@ -38,6 +41,19 @@ static void define_texts(struct trace_writer *writer, enum record_type type,
     }
 }
 
+static NOINLINE void define_descriptions(struct trace_writer *writer) {
+    const struct descriptions *tables = &writer->analysis->descriptions;
+    define_texts(writer, RECORD_ROLE, &tables->roles, &writer->roles);
+    define_texts(writer, RECORD_DESCRIPTION_TEXT, &tables->texts, &writer->description_texts);
+    for (; writer->shapes < tables->shapes.count; writer->shapes++) {
+        unsigned char bytes[MAX_SHAPE_BYTES];
+        size_t length = shape_encode(shape_of(tables, (name_id)writer->shapes), bytes);
+        output_append(&writer->output, &(struct record){.type = RECORD_SHAPE,
+                                                        .fields = {length},
+                                                        .text = (const char *)bytes});
+    }
+}
+
 void trace_write(struct trace_writer *writer, struct record record) {
     if (!writer->output.is_open) {
         return;
@@ -46,10 +62,13 @@ void trace_write(struct trace_writer *writer, struct record record) {
     define_texts(writer, RECORD_NAME, &analysis->places.names, &writer->names);
     define_texts(writer, RECORD_LABEL_TEXT, &analysis->places.labels, &writer->label_texts);
     for (; writer->devices < analysis->device_count; writer->devices++) {
-        const struct device *device = analysis->device_by_number[writer->devices];
-        output_append(&writer->output,
-                      &(struct record){.type = RECORD_DEVICE,
-                                       .fields = {device->kind, (uint32_t)device->ordinal}});
+        struct device_id id = analysis->device_by_number[writer->devices]->id;
+        output_append(&writer->output, &(struct record){.type = RECORD_DEVICE,
+                                                        .fields = {id.kind, (uint32_t)id.ordinal,
+                                                                   (uint32_t)id.type}});
+    }
+    if (record.type == RECORD_DESCRIBE) {
+        define_descriptions(writer);
     }
     if (record_is_timed(record.type)) {
         uint64_t now = nanoseconds();

@@ -12,6 +12,9 @@ struct trace_writer {
     size_t names;
     size_t label_texts;
     size_t devices;
+    size_t roles;
+    size_t description_texts;
+    size_t shapes;
     uint64_t time;
     int thread;
     char path[];
@@ -20,7 +23,7 @@ struct trace_writer {
 /* NULL with the error set. Close its output, then pass it to free(). */
 struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis);
 
-/* Stamps the time on the record and appends it, after any name or device that is new. */
+/* Stamps the time on the record and appends it, after any text, shape or device that is new. */
 void trace_write(struct trace_writer *writer, struct record record);
 /* Says which thread opens the next scope. */
 void trace_write_thread(struct trace_writer *writer, int thread);

@@ -91,7 +91,7 @@ def _parse_threshold(text: str) -> Allowance:
 
 def _why_not_comparable(old: Figures, new: Figures) -> str | None:
     """A run that measured less than it should have would otherwise pass as an improvement."""
-    # A report warns only when its trace lacks events, and the peak may have been among them.
+    # A report warns only when it lacks events, and the peak may have been among them.
     if old.warnings or new.warnings:
         return "on a part of a run"
     used_before, used_now = _used_devices(old), _used_devices(new)

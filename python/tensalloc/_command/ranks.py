@@ -8,8 +8,9 @@ from tensalloc._native import format_size
 
 Json = dict[str, Any]
 
-# Each rank has a GPU of its own, so devices are compared by kind. The scarcest comes first.
-_KINDS = "cuda", "cpu", "pinned"
+# Each rank has a GPU of its own, so devices are compared by kind: "cuda", "rocm" and so on.
+# Those come before these two, because their memory is scarcer.
+_HOST_KINDS = "cpu", "pinned"
 _OPS_SHOWN = 20
 _RANKS_SHOWN = 32
 
@@ -44,13 +45,17 @@ class Rank:
     def badness(self) -> tuple[int, ...]:
         """A rank that ran out of memory is worst, and then the one with the highest peak."""
         lowest_first = -(self.number or 0)
-        return self.failed, *(self.peaks.get(kind, 0) for kind in _KINDS), lowest_first
+        on_gpus = [peak for kind, peak in self.peaks.items() if kind not in _HOST_KINDS]
+        on_host = [self.peaks.get(kind, 0) for kind in _HOST_KINDS]
+        return self.failed, max(on_gpus, default=0), *on_host, lowest_first
 
 
 class Job:
     def __init__(self, ranks: list[Rank]) -> None:
         self._ranks = sorted(ranks, key=Rank.badness, reverse=True)
-        self._kinds = [kind for kind in _KINDS if any(kind in rank.peaks for rank in ranks)]
+        kinds = {kind for rank in ranks for kind in rank.peaks}
+        self._kinds = sorted(kinds.difference(_HOST_KINDS))
+        self._kinds += [kind for kind in _HOST_KINDS if kind in kinds]
         numbers = {rank.number for rank in ranks}
         self._has_numbers = None not in numbers and len(numbers) == len(ranks)
         self._differences = self._find_differences()

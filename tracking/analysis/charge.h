@@ -1,0 +1,19 @@
+/* One buffer as a device counts it: its size, and everything that it is counted under. */
+#ifndef TRACKING_CHARGE_H
+#define TRACKING_CHARGE_H
+
+#include "tracking/analysis/descriptions.h"
+
+/* A trace from a later release may have sources that this one does not know. They count as one. */
+enum { SOURCE_OTHER = TA_SOURCE_MAPPED + 1, SOURCES };
+
+struct charge {
+    size_t bytes;
+    uint64_t serial; /* counts the device's buffers from 1, and is never used again */
+    name_id holder;
+    name_id site;
+    unsigned source;
+    struct description description;
+};
+
+#endif
