@@ -10,9 +10,9 @@
 
 /* If the profile's trace lacks events, writes the reason to `flaw` and returns its code. */
 static ta_error describe_flaw(const ta_profile *profile, char flaw[FLAW_BYTES]) {
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     int failure = profile->trace ? profile->trace->output.failure : 0;
-    lock_release(&profiler_lock);
+    profiler_leave();
     if (failure) {
         const char *why =
             failure == EBADF
@@ -39,10 +39,10 @@ ta_error ta_profile_trace_status(const ta_profile *profile) {
 static bool take_report(struct report *report, const ta_profile *profile) {
     /* Only the active profile can change. Any other is read without the lock, so that allocations
      * do not wait for its report. */
-    lock_acquire(&profiler_lock);
+    profiler_enter();
     bool active = profile_now() == profile;
     bool taken = active && report_take(report, &profile->analysis);
-    lock_release(&profiler_lock);
+    profiler_leave();
     return active ? taken : report_take(report, &profile->analysis);
 }
 

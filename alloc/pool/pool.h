@@ -50,7 +50,6 @@ struct pool {
     bool visited; /* the decay thread is working on it, so it must not be destroyed */
     bool claimed_for_fork;
 
-    atomic_int profiled_wrappers; /* that have no other pool between them and this */
     _Atomic double resets_until;  /* the time that resets of page attributes have used up */
     atomic_uint tag_owners;       /* a bit for each that is taken */
     struct marks marks;
@@ -102,7 +101,5 @@ static inline struct pool *as_pool(ta_allocator *self) { return (struct pool *)s
 
 /* The memory that it holds, in use or idle. It takes the heap's lock and no other. */
 size_t pool_held_bytes(struct pool *pool);
-
-size_t registry_profiled_bytes(void);
 
 #endif

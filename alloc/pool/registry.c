@@ -24,17 +24,3 @@ void registry_remove(struct pool *pool) {
     *link = pool->next;
     lock_release(&registry_lock);
 }
-
-size_t registry_profiled_bytes(void) {
-    size_t bytes = 0;
-    lock_acquire(&registry_lock);
-    for (struct pool *pool = pools; pool; pool = pool->next) {
-        if (pool->profiled_wrappers > 0) {
-            lock_acquire(&pool->heap.lock);
-            bytes += heap_held_bytes(&pool->heap);
-            lock_release(&pool->heap.lock);
-        }
-    }
-    lock_release(&registry_lock);
-    return bytes;
-}

@@ -16,6 +16,7 @@
 #include <tensalloc/limit.h>
 #include <tensalloc/log.h>
 #include <tensalloc/numa.h>
+#include <tensalloc/observed.h>
 #include <tensalloc/profiler.h>
 #include <tensalloc/rows.h>
 #include <tensalloc/size.h>
