@@ -1,5 +1,5 @@
-#ifndef ALLOC_HOST_H
-#define ALLOC_HOST_H
+#ifndef ALLOC_HOST_HOST_H
+#define ALLOC_HOST_HOST_H
 
 #include <tensalloc/allocator.h>
 

@@ -1,6 +1,6 @@
 /* What the rest of the library takes from the private jemalloc, besides ta_jemalloc(). */
-#ifndef ALLOC_JEMALLOC_BASE_H
-#define ALLOC_JEMALLOC_BASE_H
+#ifndef ALLOC_HOST_JEMALLOC_BASE_H
+#define ALLOC_HOST_JEMALLOC_BASE_H
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
 /* A set of pages of the address space. Lock-free, so it can be changed from inside jemalloc. */
-#ifndef ALLOC_PAGE_SET_H
-#define ALLOC_PAGE_SET_H
+#ifndef ALLOC_HOST_PAGE_SET_H
+#define ALLOC_HOST_PAGE_SET_H
 
 #include <stdatomic.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* The process's address space: a part of it that the kernel hands out to nobody, and how much more
  * of it may be mapped. */
-#ifndef ALLOC_ADDRESS_SPACE_H
-#define ALLOC_ADDRESS_SPACE_H
+#ifndef ALLOC_OS_ADDRESS_SPACE_H
+#define ALLOC_OS_ADDRESS_SPACE_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -4,8 +4,8 @@
  * A cgroup's usage is counted without the caches that the kernel can drop. It is too full once that
  * usage comes within a margin of the limit: an eighth of the limit, and at most 2 GiB. Files that
  * are missing or make no sense mean no limit. */
-#ifndef ALLOC_CGROUP_H
-#define ALLOC_CGROUP_H
+#ifndef ALLOC_OS_CGROUP_H
+#define ALLOC_OS_CGROUP_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,8 +1,8 @@
 /* What we tell a memory checker that the process runs under. The library need not be built for one:
  * AddressSanitizer is reached through weak symbols, and Memcheck through instructions that
  * otherwise do nothing. With CHECKER_NONE, every call here does nothing. */
-#ifndef ALLOC_CHECKER_H
-#define ALLOC_CHECKER_H
+#ifndef ALLOC_OS_CHECKER_H
+#define ALLOC_OS_CHECKER_H
 
 #include <stddef.h>
 

@@ -1,7 +1,7 @@
 /* A lock of an allocator's own, listed so that fork can take it. For allocators that live long:
  * making and destroying one takes a lock that the whole process shares. */
-#ifndef ALLOC_LISTED_LOCK_H
-#define ALLOC_LISTED_LOCK_H
+#ifndef ALLOC_OS_LISTED_LOCK_H
+#define ALLOC_OS_LISTED_LOCK_H
 
 #include "alloc/os/lock.h"
 

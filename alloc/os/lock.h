@@ -10,8 +10,8 @@
  * Nor is one held across a call to the CUDA driver, which may block. For that gpu/ has three
  * pthread mutexes, which a forked child never reaches. They come before every lock here. The one
  * for the default allocators comes first, and then either the devices' or the graph captures'. */
-#ifndef ALLOC_LOCK_H
-#define ALLOC_LOCK_H
+#ifndef ALLOC_OS_LOCK_H
+#define ALLOC_OS_LOCK_H
 
 #include "alloc/compiler.h"
 #include "alloc/os/os.h"

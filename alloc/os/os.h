@@ -1,6 +1,6 @@
 /* Everything that the allocators ask of Linux. Ranges are page-aligned. */
-#ifndef ALLOC_OS_H
-#define ALLOC_OS_H
+#ifndef ALLOC_OS_OS_H
+#define ALLOC_OS_OS_H
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 /* The inside of a ta_buffer. */
-#ifndef ALLOC_BUFFER_H
-#define ALLOC_BUFFER_H
+#ifndef ALLOC_TENSOR_BUFFER_H
+#define ALLOC_TENSOR_BUFFER_H
 
 #include <stdatomic.h>
 #include <tensalloc/buffer.h>

@@ -1,7 +1,7 @@
 /* The part of the DLPack ABI that we use. The names differ from the official header's, so that
  * tests/frameworks/programs/dlpack_layout.c can include both and compare the layouts. */
-#ifndef ALLOC_DLPACK_H
-#define ALLOC_DLPACK_H
+#ifndef ALLOC_TENSOR_DLPACK_H
+#define ALLOC_TENSOR_DLPACK_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 /* Conversions between ta_dtype and DLPack's description of an element. */
-#ifndef ALLOC_DTYPE_H
-#define ALLOC_DTYPE_H
+#ifndef ALLOC_TENSOR_DTYPE_H
+#define ALLOC_TENSOR_DTYPE_H
 
 #include "alloc/tensor/dlpack.h"
 

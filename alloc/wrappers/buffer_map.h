@@ -1,7 +1,7 @@
 /* A hash table of live buffers, keyed by address, with open addressing and linear probing. It has
  * no lock of its own. A key is never NULL, and some slot is always empty, so a search ends. */
-#ifndef ALLOC_BUFFER_MAP_H
-#define ALLOC_BUFFER_MAP_H
+#ifndef ALLOC_WRAPPERS_BUFFER_MAP_H
+#define ALLOC_WRAPPERS_BUFFER_MAP_H
 
 #include "alloc/os/lock.h"
 

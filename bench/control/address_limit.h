@@ -1,6 +1,6 @@
 /* Searches for the least address space in which a case succeeds, with a new worker for each try. */
-#ifndef BENCH_ADDRESS_LIMIT_H
-#define BENCH_ADDRESS_LIMIT_H
+#ifndef BENCH_CONTROL_ADDRESS_LIMIT_H
+#define BENCH_CONTROL_ADDRESS_LIMIT_H
 
 #include "control/catalog.h"
 #include "control/subject.h"

@@ -1,6 +1,6 @@
 /* The cases: each a workload with its input, and the allocators that it applies to. */
-#ifndef BENCH_CATALOG_H
-#define BENCH_CATALOG_H
+#ifndef BENCH_CONTROL_CATALOG_H
+#define BENCH_CONTROL_CATALOG_H
 
 #include "control/options.h"
 #include "workloads/workload.h"

@@ -1,7 +1,7 @@
 /* Starts workers. Each is a fresh image of this program, so no allocator carries state from one
  * measurement into the next. */
-#ifndef BENCH_LAUNCH_H
-#define BENCH_LAUNCH_H
+#ifndef BENCH_CONTROL_LAUNCH_H
+#define BENCH_CONTROL_LAUNCH_H
 
 #include "control/catalog.h"
 #include "control/subject.h"

@@ -1,6 +1,6 @@
 /* The machine that the figures come from. */
-#ifndef BENCH_MACHINE_H
-#define BENCH_MACHINE_H
+#ifndef BENCH_CONTROL_MACHINE_H
+#define BENCH_CONTROL_MACHINE_H
 
 #include <stddef.h>
 

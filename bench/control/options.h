@@ -1,6 +1,6 @@
 /* The command line. */
-#ifndef BENCH_OPTIONS_H
-#define BENCH_OPTIONS_H
+#ifndef BENCH_CONTROL_OPTIONS_H
+#define BENCH_CONTROL_OPTIONS_H
 
 #include <stdbool.h>
 #include <stddef.h>

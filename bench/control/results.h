@@ -1,6 +1,6 @@
 /* The samples of a run, and the figures drawn from them. */
-#ifndef BENCH_RESULTS_H
-#define BENCH_RESULTS_H
+#ifndef BENCH_CONTROL_RESULTS_H
+#define BENCH_CONTROL_RESULTS_H
 
 #include "control/catalog.h"
 #include "control/subject.h"

@@ -1,6 +1,6 @@
 /* Decides what is measured when. */
-#ifndef BENCH_SCHEDULE_H
-#define BENCH_SCHEDULE_H
+#ifndef BENCH_CONTROL_SCHEDULE_H
+#define BENCH_CONTROL_SCHEDULE_H
 
 #include "control/results.h"
 

@@ -1,6 +1,6 @@
 /* The allocators that a run compares, as the controller sees them. */
-#ifndef BENCH_SUBJECT_H
-#define BENCH_SUBJECT_H
+#ifndef BENCH_CONTROL_SUBJECT_H
+#define BENCH_CONTROL_SUBJECT_H
 
 #include "control/options.h"
 #include "job.h"

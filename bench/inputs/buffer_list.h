@@ -1,6 +1,6 @@
 /* Reads a buffer list in MiniMalloc's CSV format, which docs/benchmarks.md describes. */
-#ifndef BENCH_BUFFER_LIST_H
-#define BENCH_BUFFER_LIST_H
+#ifndef BENCH_INPUTS_BUFFER_LIST_H
+#define BENCH_INPUTS_BUFFER_LIST_H
 
 #include "inputs/trace.h"
 

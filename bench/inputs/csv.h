@@ -1,6 +1,6 @@
 /* Splits delimited text into rows, as spreadsheets and scripts write it. */
-#ifndef BENCH_CSV_H
-#define BENCH_CSV_H
+#ifndef BENCH_INPUTS_CSV_H
+#define BENCH_INPUTS_CSV_H
 
 #include <stdbool.h>
 #include <stddef.h>

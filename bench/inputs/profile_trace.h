@@ -1,6 +1,6 @@
 /* The traces that profiles write, as input to a replay. */
-#ifndef BENCH_PROFILE_TRACE_H
-#define BENCH_PROFILE_TRACE_H
+#ifndef BENCH_INPUTS_PROFILE_TRACE_H
+#define BENCH_INPUTS_PROFILE_TRACE_H
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 /* A sequence of allocations and frees, packed so that replaying it costs little beside them. */
-#ifndef BENCH_TRACE_H
-#define BENCH_TRACE_H
+#ifndef BENCH_INPUTS_TRACE_H
+#define BENCH_INPUTS_TRACE_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* Writes indented JSON. `key` is NULL for the root and for an element of an array. */
-#ifndef BENCH_JSON_H
-#define BENCH_JSON_H
+#ifndef BENCH_REPORTS_JSON_H
+#define BENCH_REPORTS_JSON_H
 
 #include <stdbool.h>
 #include <stdio.h>

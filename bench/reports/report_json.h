@@ -1,6 +1,6 @@
 /* The report for programs. docs/benchmarks.md lists its fields, which are only ever added to. */
-#ifndef BENCH_REPORT_JSON_H
-#define BENCH_REPORT_JSON_H
+#ifndef BENCH_REPORTS_REPORT_JSON_H
+#define BENCH_REPORTS_REPORT_JSON_H
 
 #include "control/machine.h"
 #include "control/results.h"

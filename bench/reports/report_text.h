@@ -1,6 +1,6 @@
 /* The report for people, on standard output, printed as the run goes. */
-#ifndef BENCH_REPORT_TEXT_H
-#define BENCH_REPORT_TEXT_H
+#ifndef BENCH_REPORTS_REPORT_TEXT_H
+#define BENCH_REPORTS_REPORT_TEXT_H
 
 #include "control/machine.h"
 #include "control/results.h"

@@ -1,6 +1,6 @@
 /* Columns of text, each as wide as its widest entry. */
-#ifndef BENCH_TABLE_H
-#define BENCH_TABLE_H
+#ifndef BENCH_REPORTS_TABLE_H
+#define BENCH_REPORTS_TABLE_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,7 +1,7 @@
 /* The GPU allocator under test, inside a worker: on device 0, and on one stream. A worker opens
  * one, which lasts as long as the process, and uses it from one thread. */
-#ifndef BENCH_DEVICE_HEAP_H
-#define BENCH_DEVICE_HEAP_H
+#ifndef BENCH_WORKER_DEVICE_HEAP_H
+#define BENCH_WORKER_DEVICE_HEAP_H
 
 #include "job.h"
 

@@ -1,7 +1,7 @@
 /* The allocator under test, inside a worker. A heap lasts as long as the process, and any thread
  * may use it. No call returns an error: a failure ends the job through job_fail. */
-#ifndef BENCH_HEAP_H
-#define BENCH_HEAP_H
+#ifndef BENCH_WORKER_HEAP_H
+#define BENCH_WORKER_HEAP_H
 
 #include "job.h"
 

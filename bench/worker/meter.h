@@ -1,7 +1,7 @@
 /* A worker's clocks, counters and scratch memory. They avoid malloc, which may be the allocator
  * under test, and each ends the job if it fails. */
-#ifndef BENCH_METER_H
-#define BENCH_METER_H
+#ifndef BENCH_WORKER_METER_H
+#define BENCH_WORKER_METER_H
 
 #include <pthread.h>
 #include <stddef.h>

@@ -1,7 +1,7 @@
 /* The extensions of glibc, jemalloc, tcmalloc and mimalloc, inside a worker. A library is known by
  * the symbols that it defines, so a user's own build of one gets the same treatment. */
-#ifndef BENCH_PEER_H
-#define BENCH_PEER_H
+#ifndef BENCH_WORKER_PEER_H
+#define BENCH_WORKER_PEER_H
 
 #include "job.h"
 

@@ -1,6 +1,6 @@
 /* Times code that is too quick to time once. */
-#ifndef BENCH_TIMING_H
-#define BENCH_TIMING_H
+#ifndef BENCH_WORKER_TIMING_H
+#define BENCH_WORKER_TIMING_H
 
 #include <stddef.h>
 

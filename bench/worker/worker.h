@@ -1,6 +1,6 @@
 /* The life of a worker: the process that makes one measurement. */
-#ifndef BENCH_WORKER_H
-#define BENCH_WORKER_H
+#ifndef BENCH_WORKER_WORKER_H
+#define BENCH_WORKER_WORKER_H
 
 #include "worker/heap.h"
 

@@ -1,6 +1,6 @@
 /* A steady state: a window of live buffers, of which a random one is replaced at each step. */
-#ifndef BENCH_CHURN_H
-#define BENCH_CHURN_H
+#ifndef BENCH_WORKLOADS_CHURN_H
+#define BENCH_WORKLOADS_CHURN_H
 
 #include "worker/heap.h"
 

@@ -1,6 +1,6 @@
 /* A workload's buffers, with every page touched, and the most bytes that were alive at once. */
-#ifndef BENCH_LEDGER_H
-#define BENCH_LEDGER_H
+#ifndef BENCH_WORKLOADS_LEDGER_H
+#define BENCH_WORKLOADS_LEDGER_H
 
 #include "workloads/workload.h"
 

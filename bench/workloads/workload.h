@@ -1,7 +1,7 @@
 /* A workload is code that a worker runs against one allocator, and the figures that it yields.
  * docs/benchmarks.md describes each; catalog.c makes cases of them. */
-#ifndef BENCH_WORKLOAD_H
-#define BENCH_WORKLOAD_H
+#ifndef BENCH_WORKLOADS_WORKLOAD_H
+#define BENCH_WORKLOADS_WORKLOAD_H
 
 #include "worker/heap.h"
 

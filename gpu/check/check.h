@@ -3,8 +3,8 @@
  *
  * Each check runs in a process of its own. So no function here returns an error: a failure, on any
  * thread, prints its cause and ends the process. For the same reason nothing is cleaned up. */
-#ifndef TENSALLOC_CHECK_H
-#define TENSALLOC_CHECK_H
+#ifndef GPU_CHECK_CHECK_H
+#define GPU_CHECK_CHECK_H
 
 #include <cuda.h>
 #include <stdint.h>

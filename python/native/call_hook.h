@@ -1,8 +1,8 @@
 /* Runs C code before each call of one Python function. The function object stays the same, and
  * only the C function through which CPython enters it is replaced. So tracebacks do not change, and
  * torch.compile has nothing to trace. All of this needs the GIL. */
-#ifndef TENSALLOC_CALL_HOOK_H
-#define TENSALLOC_CALL_HOOK_H
+#ifndef PYTHON_NATIVE_CALL_HOOK_H
+#define PYTHON_NATIVE_CALL_HOOK_H
 
 #include "native.h"
 

@@ -1,6 +1,6 @@
 /* CPython's co_linetable, which maps a code object's instructions to lines. */
-#ifndef TENSALLOC_LINE_TABLE_H
-#define TENSALLOC_LINE_TABLE_H
+#ifndef PYTHON_NATIVE_LINE_TABLE_H
+#define PYTHON_NATIVE_LINE_TABLE_H
 
 #include <stddef.h>
 #include <stdint.h>

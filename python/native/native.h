@@ -3,8 +3,8 @@
  *
  * Calls between the files run one way. A file calls only into the sections above its own, and those
  * that have no section may call into any. Nothing calls into module.c. */
-#ifndef TENSALLOC_NATIVE_H
-#define TENSALLOC_NATIVE_H
+#ifndef PYTHON_NATIVE_NATIVE_H
+#define PYTHON_NATIVE_NATIVE_H
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>

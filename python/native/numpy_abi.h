@@ -1,7 +1,7 @@
 /* The part of NumPy's stable ABI that we use, so that neither the build nor a user needs its
  * headers. tests/frameworks/programs/numpy_layout.c compares the two. */
-#ifndef TENSALLOC_NUMPY_ABI_H
-#define TENSALLOC_NUMPY_ABI_H
+#ifndef PYTHON_NATIVE_NUMPY_ABI_H
+#define PYTHON_NATIVE_NUMPY_ABI_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -3,8 +3,8 @@
  * NumPy's own handler has such a cache, and an op on a tiny array is so quick that it depends on
  * it: the pool's thread cache reads about ten cache lines, which makes that op a tenth slower.
  * The GIL guards this cache, as it does NumPy's. */
-#ifndef TENSALLOC_NUMPY_CACHE_H
-#define TENSALLOC_NUMPY_CACHE_H
+#ifndef PYTHON_NATIVE_NUMPY_CACHE_H
+#define PYTHON_NATIVE_NUMPY_CACHE_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,6 +1,6 @@
 /* What the files of the ONNX Runtime adapter share. */
-#ifndef TENSALLOC_ONNXRUNTIME_H
-#define TENSALLOC_ONNXRUNTIME_H
+#ifndef PYTHON_NATIVE_ONNXRUNTIME_H
+#define PYTHON_NATIVE_ONNXRUNTIME_H
 
 #include "onnxruntime_abi.h"
 

@@ -1,7 +1,7 @@
 /* The part of ONNX Runtime's stable ABI that we use, since its wheel ships no header.
  * tests/frameworks/programs/onnxruntime_layout.c compares this with the real header. */
-#ifndef TENSALLOC_ONNXRUNTIME_ABI_H
-#define TENSALLOC_ONNXRUNTIME_ABI_H
+#ifndef PYTHON_NATIVE_ONNXRUNTIME_ABI_H
+#define PYTHON_NATIVE_ONNXRUNTIME_ABI_H
 
 #include <stddef.h>
 #include <stdint.h>

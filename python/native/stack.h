@@ -7,8 +7,8 @@
  *
  * Apart from find_frame_layout, these functions take no lock, allocate nothing and run no Python.
  * So they may be called wherever the interpreter or an extension can call malloc. */
-#ifndef TENSALLOC_STACK_H
-#define TENSALLOC_STACK_H
+#ifndef PYTHON_NATIVE_STACK_H
+#define PYTHON_NATIVE_STACK_H
 
 #include "native.h"
 

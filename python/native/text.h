@@ -1,6 +1,6 @@
 /* The texts of labels, which adapters keep by address for as long as they like. */
-#ifndef TENSALLOC_TEXT_H
-#define TENSALLOC_TEXT_H
+#ifndef PYTHON_NATIVE_TEXT_H
+#define PYTHON_NATIVE_TEXT_H
 
 #include "native.h"
 

@@ -1,6 +1,6 @@
 /* What the fuzzers share. Each is one program, which includes this once. */
-#ifndef TESTS_FUZZ_H
-#define TESTS_FUZZ_H
+#ifndef TESTS_FUZZ_FUZZ_H
+#define TESTS_FUZZ_FUZZ_H
 
 #include <setjmp.h>
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 /* What every allocator must do. To enrol one, write a function that makes it and ENROL that. */
-#ifndef TESTS_CONFORMANCE_H
-#define TESTS_CONFORMANCE_H
+#ifndef TESTS_SUPPORT_CONFORMANCE_H
+#define TESTS_SUPPORT_CONFORMANCE_H
 
 #include "tests/support/support.h"
 

@@ -1,6 +1,6 @@
 /* Other machines for hwloc to see, and what the kernel says of a page's place. */
-#ifndef TESTS_MACHINES_H
-#define TESTS_MACHINES_H
+#ifndef TESTS_SUPPORT_MACHINES_H
+#define TESTS_SUPPORT_MACHINES_H
 
 #include <linux/mempolicy.h>
 #include <stdbool.h>

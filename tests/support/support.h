@@ -1,6 +1,6 @@
 /* What the C suites share. Criterion runs each test in a process of its own. */
-#ifndef TESTS_SUPPORT_H
-#define TESTS_SUPPORT_H
+#ifndef TESTS_SUPPORT_SUPPORT_H
+#define TESTS_SUPPORT_SUPPORT_H
 
 #include "alloc/compiler.h"
 

@@ -2,8 +2,8 @@
  *
  * It knows nothing of threads, locks, addresses or clocks. The live profiler and the trace reader
  * both feed it, so the same events give the same figures. */
-#ifndef TRACKING_ANALYSIS_H
-#define TRACKING_ANALYSIS_H
+#ifndef TRACKING_ANALYSIS_ANALYSIS_H
+#define TRACKING_ANALYSIS_ANALYSIS_H
 
 #include "tracking/analysis/array.h"
 #include "tracking/analysis/coverage.h"

@@ -1,6 +1,6 @@
 /* Arrays that grow, and small numbers to index them with. */
-#ifndef TRACKING_ARRAY_H
-#define TRACKING_ARRAY_H
+#ifndef TRACKING_ANALYSIS_ARRAY_H
+#define TRACKING_ANALYSIS_ARRAY_H
 
 #include "alloc/compiler.h"
 

@@ -1,6 +1,6 @@
 /* One buffer as a device counts it: its size, and everything that it is counted under. */
-#ifndef TRACKING_CHARGE_H
-#define TRACKING_CHARGE_H
+#ifndef TRACKING_ANALYSIS_CHARGE_H
+#define TRACKING_ANALYSIS_CHARGE_H
 
 #include "tracking/analysis/descriptions.h"
 

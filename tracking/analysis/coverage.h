@@ -1,6 +1,6 @@
 /* Samples of the process's memory, which show how much of it the profile covers. */
-#ifndef TRACKING_COVERAGE_H
-#define TRACKING_COVERAGE_H
+#ifndef TRACKING_ANALYSIS_COVERAGE_H
+#define TRACKING_ANALYSIS_COVERAGE_H
 
 #include <stddef.h>
 

@@ -1,7 +1,7 @@
 /* What buffers have been said to hold. Each text and shape is stored once, and each table has a
  * limit, which keeps the profiler's memory bounded whatever the program does. */
-#ifndef TRACKING_DESCRIPTIONS_H
-#define TRACKING_DESCRIPTIONS_H
+#ifndef TRACKING_ANALYSIS_DESCRIPTIONS_H
+#define TRACKING_ANALYSIS_DESCRIPTIONS_H
 
 #include "tracking/analysis/names.h"
 

@@ -1,6 +1,6 @@
 /* One device's figures: who holds its live bytes now, and who held them at its peaks. */
-#ifndef TRACKING_DEVICE_H
-#define TRACKING_DEVICE_H
+#ifndef TRACKING_ANALYSIS_DEVICE_H
+#define TRACKING_ANALYSIS_DEVICE_H
 
 #include "tracking/analysis/device_id.h"
 #include "tracking/analysis/history.h"

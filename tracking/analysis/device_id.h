@@ -1,6 +1,6 @@
 /* Which device a buffer is on, and what reports call it. */
-#ifndef TRACKING_DEVICE_ID_H
-#define TRACKING_DEVICE_ID_H
+#ifndef TRACKING_ANALYSIS_DEVICE_ID_H
+#define TRACKING_ANALYSIS_DEVICE_ID_H
 
 #include <tensalloc/allocator.h>
 

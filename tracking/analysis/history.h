@@ -3,8 +3,8 @@
  * When either is full, neighbours merge in pairs and each entry stands for twice as much from then
  * on. Of two the higher survives, so peaks stay exact. Adding cannot fail: without memory to grow,
  * a list merges early. */
-#ifndef TRACKING_HISTORY_H
-#define TRACKING_HISTORY_H
+#ifndef TRACKING_ANALYSIS_HISTORY_H
+#define TRACKING_ANALYSIS_HISTORY_H
 
 #include "tracking/analysis/names.h"
 

@@ -1,6 +1,6 @@
 /* The largest few of any number of buffers, in constant space. */
-#ifndef TRACKING_LARGEST_H
-#define TRACKING_LARGEST_H
+#ifndef TRACKING_ANALYSIS_LARGEST_H
+#define TRACKING_ANALYSIS_LARGEST_H
 
 #include "tracking/analysis/charge.h"
 

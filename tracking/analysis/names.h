@@ -1,6 +1,6 @@
 /* Strings of bytes, each stored once and known by a small number. The caller does the locking. */
-#ifndef TRACKING_NAMES_H
-#define TRACKING_NAMES_H
+#ifndef TRACKING_ANALYSIS_NAMES_H
+#define TRACKING_ANALYSIS_NAMES_H
 
 #include <stdbool.h>
 #include <stddef.h>

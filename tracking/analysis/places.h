@@ -1,7 +1,7 @@
 /* The vocabulary in which the analysis says where a buffer came from. Each table has a limit, which
  * keeps the profiler's memory bounded whatever the program does. */
-#ifndef TRACKING_PLACES_H
-#define TRACKING_PLACES_H
+#ifndef TRACKING_ANALYSIS_PLACES_H
+#define TRACKING_ANALYSIS_PLACES_H
 
 #include "tracking/analysis/names.h"
 

@@ -3,8 +3,8 @@
  * The run is cut into at most TREND_WINDOWS equal windows, which double in length as it goes on.
  * Each keeps the lowest level at which any of its steps ended. A leak lifts these floors; batches
  * of varying size, and lists that are emptied now and then, do not. */
-#ifndef TRACKING_TREND_H
-#define TRACKING_TREND_H
+#ifndef TRACKING_ANALYSIS_TREND_H
+#define TRACKING_ANALYSIS_TREND_H
 
 #include <stdbool.h>
 #include <stddef.h>

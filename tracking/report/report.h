@@ -1,7 +1,7 @@
 /* A report: the analysis's figures at one moment, sorted and ready to write. It borrows the names,
  * which never change, and nothing else; so it is taken under the lock and written without it. */
-#ifndef TRACKING_REPORT_H
-#define TRACKING_REPORT_H
+#ifndef TRACKING_REPORT_REPORT_H
+#define TRACKING_REPORT_REPORT_H
 
 #include "tracking/analysis/analysis.h"
 

@@ -1,7 +1,7 @@
 /* Building text. A name may hold any bytes, so it goes in only through text_name,
  * text_json_string or text_csv_field, which keep it from being taken for anything but text. */
-#ifndef TRACKING_TEXT_H
-#define TRACKING_TEXT_H
+#ifndef TRACKING_REPORT_TEXT_H
+#define TRACKING_REPORT_TEXT_H
 
 #include "alloc/compiler.h"
 

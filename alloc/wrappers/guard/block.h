@@ -1,7 +1,7 @@
 /* A guarded buffer: its place in the upstream's block, the patterns that it is filled with, and
  * where it was allocated and freed. */
-#ifndef ALLOC_GUARD_BLOCK_H
-#define ALLOC_GUARD_BLOCK_H
+#ifndef ALLOC_WRAPPERS_GUARD_BLOCK_H
+#define ALLOC_WRAPPERS_GUARD_BLOCK_H
 
 #include <tensalloc/guard.h>
 

@@ -1,6 +1,6 @@
 /* A fault that the guard has found, and the message that describes it. */
-#ifndef ALLOC_GUARD_FINDING_H
-#define ALLOC_GUARD_FINDING_H
+#ifndef ALLOC_WRAPPERS_GUARD_FINDING_H
+#define ALLOC_WRAPPERS_GUARD_FINDING_H
 
 #include "alloc/wrappers/guard/block.h"
 

@@ -1,6 +1,6 @@
 /* Holds a declaration of ours against a framework's. */
-#ifndef TESTS_LAYOUT_H
-#define TESTS_LAYOUT_H
+#ifndef TESTS_FRAMEWORKS_PROGRAMS_LAYOUT_H
+#define TESTS_FRAMEWORKS_PROGRAMS_LAYOUT_H
 
 #include <stddef.h>
 
