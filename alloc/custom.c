@@ -1,9 +1,9 @@
 /* Allocators written outside the library: adapts a ta_allocator_spec to the internal table. */
 #include "alloc/allocator.h"
+#include "alloc/device_type.h"
 #include "alloc/error.h"
 #include "alloc/preconditions.h"
 #include "alloc/sized_struct.h"
-#include "alloc/tensor/dlpack.h"
 
 #include <assert.h>
 #include <stdint.h>

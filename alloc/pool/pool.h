@@ -50,8 +50,8 @@ struct pool {
     bool visited; /* the decay thread is working on it, so it must not be destroyed */
     bool claimed_for_fork;
 
-    _Atomic double resets_until;  /* the time that resets of page attributes have used up */
-    atomic_uint tag_owners;       /* a bit for each that is taken */
+    _Atomic double resets_until; /* the time that resets of page attributes have used up */
+    atomic_uint tag_owners;      /* a bit for each that is taken */
     struct marks marks;
     struct page_map map;
 };

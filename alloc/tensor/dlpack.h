@@ -3,10 +3,11 @@
 #ifndef ALLOC_TENSOR_DLPACK_H
 #define ALLOC_TENSOR_DLPACK_H
 
+#include "alloc/device_type.h"
+
 #include <stdint.h>
 
 enum { DL_MAJOR_VERSION = 1, DL_MINOR_VERSION = 1 };
-enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_ROCM = 10, DL_ROCM_HOST = 11, DL_ONEAPI = 14 };
 enum { DL_READ_ONLY = 1 << 0 };
 
 enum {

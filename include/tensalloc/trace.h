@@ -15,7 +15,8 @@ TA_API ta_profile *ta_trace_read(const char *path);
 
 /* These two convert the events that ta_trace_read would take, and leave `out` open and flushed. */
 
-/* JSON for Perfetto: a slice for each scope, and counters of each device's live and reserved bytes. */
+/* JSON for Perfetto: a slice for each scope, and counters of each device's live and reserved bytes.
+ */
 TA_API ta_error ta_trace_write_perfetto(const char *path, FILE *out);
 
 /* One device's buffers as the CSV that tensalloc-bench replays. `device` is named as in the report;

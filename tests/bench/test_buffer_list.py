@@ -141,5 +141,5 @@ def test_a_profiles_trace_is_replayed_too(read, bench, trace):
     assert read(stored / "version-1.trace")[1] == cpu["peak_bytes"]
     whole = (stored / "version-1.trace").read_bytes()
     assert "is cut short" in bench("replay", "--list", trace(whole[:-100])).stderr
-    newer = whole[:12] + b"\2" + whole[13:]
+    newer = whole[:12] + b"\3" + whole[13:]
     assert "upgrade tensalloc" in bench("replay", trace(newer), status=2).stderr

@@ -1,6 +1,6 @@
 #include "tracking/analysis/device_id.h"
 
-#include "alloc/tensor/dlpack.h"
+#include "alloc/device_type.h"
 
 #include <assert.h>
 #include <stdio.h>
