@@ -241,7 +241,7 @@ $(BUILD)/tensalloc-tests-without-cuda: $(SUPPORT_OBJECTS) $(call objects,gpu/wit
 	@$(LINK) $^ -lcriterion $(LIBS) -o $@
 
 # tests/faults/inject.c stands in for these calls.
-INJECTED := malloc calloc realloc aligned_alloc posix_memalign free mmap munmap madvise \
+INJECTED := malloc calloc realloc aligned_alloc posix_memalign free mmap munmap madvise mincore \
 	pthread_create record_alloc record_free os_map_records os_unmap_records os_move_pages os_page_size \
 	os_huge_page_size hwloc_topology_load hwloc_bitmap_alloc hwloc_set_area_membind
 $(BUILD)/tensalloc-tests-faults: $(SUPPORT_OBJECTS) \

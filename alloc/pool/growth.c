@@ -1,5 +1,5 @@
 /* Fragmentation costs address space here, not memory. A request that fits no warm hole goes where
- * it needs the fewest cold pages. If warming those would leave the heap holding noticeably more
+ * its cold pages cost least. If warming those would leave the heap holding noticeably more
  * than the program has needed, idle huge pages are moved under the new buffer instead, which takes
  * no fault and no copy. Only if that is not enough are holes released, to be faulted in again. */
 #include "alloc/pool/growth.h"
@@ -12,9 +12,10 @@
 #include <string.h>
 
 enum {
-    WINDOW_SEEDS = 8,  /* the largest warm holes tried as part of a window */
+    WINDOW_SEEDS = 24, /* the largest warm holes tried as part of a window */
     WINDOW_SPANS = 16, /* the most holes in a window */
     DONOR_SAMPLES = 16,
+    COLLAPSE_COST = 16, /* the chunks that could be moved in the time that one collapse takes */
 };
 #define LARGE_BUFFER (32 * MIB)
 #define SMALL_STEP (128 * KIB)
@@ -59,12 +60,23 @@ struct window {
     struct span *first; /* NULL if there is no such place */
     struct span *last;
     uintptr_t low;
-    size_t cold_bytes;
+    size_t cost;      /* in bytes to warm */
     bool start_small; /* whether its fresh pages start small */
 };
 
+/* What it costs to warm the part of a cold or unmapped hole that a buffer would need: those bytes,
+ * and a collapse for each of the hole's ends that shares a chunk with warm pages. */
+static size_t warming_cost(const struct heap *heap, const struct span *hole, uintptr_t low,
+                           size_t size) {
+    size_t chunk = heap->regions.chunk_size;
+    struct range part = overlap(hole, round_down(low, chunk), round_up(low + size, chunk));
+    size_t collapses = (size_t)pages_are_partly_released(&heap->regions, part.start) +
+                       (size_t)pages_are_partly_released(&heap->regions, range_end(part) - 1);
+    return overlap(hole, low, low + size).size + collapses * COLLAPSE_COST * chunk;
+}
+
 /* Starts at `seed` and runs upwards; where that ends too soon, reaches downwards as well. */
-static struct window window_around(struct span *seed, size_t size) {
+static struct window window_around(const struct heap *heap, struct span *seed, size_t size) {
     struct window window = {.first = seed, .last = seed, .low = (uintptr_t)seed->start};
     size_t room = seed->size;
     unsigned spans = 1;
@@ -78,27 +90,27 @@ static struct window window_around(struct span *seed, size_t size) {
         window.low = (uintptr_t)span_end(window.last) - size;
     }
     if (room < size) {
-        return (struct window){.cold_bytes = SIZE_MAX};
+        return (struct window){.cost = SIZE_MAX};
     }
     for (struct span *span = window.first; span != window.last->after; span = span->after) {
         if (span->state != SPAN_WARM) {
-            window.cold_bytes += overlap(span, window.low, window.low + size).size;
+            window.cost += warming_cost(heap, span, window.low, size);
         }
     }
     return window;
 }
 
 static struct window choose_window(struct heap *heap, size_t size) {
-    struct window best = {.cold_bytes = SIZE_MAX};
+    struct window best = {.cost = SIZE_MAX};
     struct span *cold = holes_best_fit(&heap->holes[SPAN_COLD], size, GRANULE);
     cold = cold ? cold : holes_best_fit(&heap->holes[SPAN_UNMAPPED], size, GRANULE);
     if (cold) {
-        best = window_around(cold->before->state == SPAN_WARM ? cold->before : cold, size);
+        best = window_around(heap, cold->before->state == SPAN_WARM ? cold->before : cold, size);
     }
     struct span *seed = holes_next_smaller(&heap->holes[SPAN_WARM], NULL);
     for (unsigned i = 0; seed && i < WINDOW_SEEDS; i++) {
-        struct window window = window_around(seed, size);
-        if (window.cold_bytes < best.cold_bytes) {
+        struct window window = window_around(heap, seed, size);
+        if (window.cost < best.cost) {
             best = window;
         }
         seed = holes_next_smaller(&heap->holes[SPAN_WARM], seed);
@@ -335,7 +347,7 @@ bool heap_grow_in_place(struct heap *heap, struct span *span, size_t size, struc
         return true;
     }
     /* It cannot reach downwards, since the buffer is there. */
-    struct window window = window_around(next, added.size);
+    struct window window = window_around(heap, next, added.size);
     window.start_small = grows_on_small_pages(heap, span, size);
     if (!window.first || !prepare(heap, window, added.size, added.size, growth)) {
         return false;

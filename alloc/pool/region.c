@@ -322,6 +322,12 @@ bool pages_cool(struct regions *regions, struct range range) {
     return true;
 }
 
+bool pages_are_partly_released(const struct regions *regions, char *address) {
+    struct chunk_run run = run_of(regions, (struct range){address, 1});
+    size_t warm_bytes = run.region->chunks[run.first].warm_bytes;
+    return !only_small_pages(regions) && warm_bytes > 0 && warm_bytes < regions->chunk_size;
+}
+
 struct range pages_to_collapse(struct regions *regions, struct range range) {
     struct chunk_run run = run_of(regions, range);
     struct range stretch = {0};

@@ -86,6 +86,10 @@ void pages_warm(struct regions *regions, struct range range, bool start_small);
 /* Discards a warm range, if `can_discard`. On failure nothing has changed. */
 bool pages_cool(struct regions *regions, struct range range);
 
+/* Whether the chunk with this address would be a huge page, but has been released in part. Filling
+ * it again costs a collapse, and releasing more of it costs none. */
+bool pages_are_partly_released(const struct regions *regions, char *address);
+
 /* The stretch of chunks touched by a range that were released in part and are now wholly warm
  * again. Collapsing them into huge pages is cheaper than their faults. Each is returned only once.
  */

@@ -6,6 +6,8 @@
 enum { MAX_REFUSALS = 16 };
 /* The share of the address space still free that the heap may keep mapped for reuse. */
 enum { SPARE_ADDRESS_SHARE = 16 };
+/* How many of the largest holes are looked at for one that breaks up no huge page. */
+enum { RELEASE_CANDIDATES = 48 };
 
 bool heap_unmap(struct heap *heap, struct span *hole, struct range part) {
     bool joins_another = (part.start == hole->start && hole->before->state == SPAN_UNMAPPED) ||
@@ -28,6 +30,32 @@ static bool cool(struct heap *heap, struct span *hole, struct range part) {
     return cooled;
 }
 
+/* For a hole that has no whole chunk, and so lies in one or two: its larger part. */
+static struct range part_in_one_chunk(const struct heap *heap, const struct span *hole) {
+    size_t first = min_size(hole_lead(hole, heap->regions.chunk_size), hole->size);
+    return first > hole->size / 2 ? (struct range){hole->start, first}
+                                  : (struct range){hole->start + first, hole->size - first};
+}
+
+/* Collapsing a chunk copies all of it, which takes as long as some dozens of moves. So from
+ * `largest` down, this looks for a hole whose release will not lead to another collapse. */
+static struct span *cheapest_to_release(const struct heap *heap, struct span *largest,
+                                        size_t smallest) {
+    struct span *in_released_chunk = NULL;
+    struct span *hole = largest;
+    for (unsigned i = 0; hole && hole->size >= smallest && i < RELEASE_CANDIDATES; i++) {
+        if (aligned_part(span_range(hole), heap->regions.chunk_size).size > 0) {
+            return hole;
+        }
+        if (!in_released_chunk &&
+            pages_are_partly_released(&heap->regions, part_in_one_chunk(heap, hole).start)) {
+            in_released_chunk = hole;
+        }
+        hole = holes_next_smaller(&heap->holes[SPAN_WARM], hole);
+    }
+    return in_released_chunk ? in_released_chunk : largest;
+}
+
 /* About `bytes` of a hole, in the largest units that it has. */
 static struct range part_to_release(const struct heap *heap, const struct span *hole,
                                     size_t bytes) {
@@ -40,7 +68,7 @@ static struct range part_to_release(const struct heap *heap, const struct span *
             return (struct range){range_end(part) - size, size};
         }
     }
-    return aligned_part(span_range(hole), os_page_size());
+    return aligned_part(part_in_one_chunk(heap, hole), os_page_size());
 }
 
 size_t heap_release(struct heap *heap, size_t bytes, size_t smallest) {
@@ -50,10 +78,12 @@ size_t heap_release(struct heap *heap, size_t bytes, size_t smallest) {
     const struct span *refused = NULL;
     unsigned refusals = 0;
     while (released < bytes && heap->regions.can_discard && refusals < MAX_REFUSALS) {
-        struct span *hole = holes_next_smaller(&heap->holes[SPAN_WARM], refused);
-        if (!hole || hole->size < smallest || !heap_reserve_spans(heap, 2)) {
+        struct span *largest = holes_next_smaller(&heap->holes[SPAN_WARM], refused);
+        if (!largest || largest->size < smallest || !heap_reserve_spans(heap, 2)) {
             break;
         }
+        /* After a refusal it goes strictly by size, which is how it passes the refused holes. */
+        struct span *hole = refusals == 0 ? cheapest_to_release(heap, largest, smallest) : largest;
         struct range part = part_to_release(heap, hole, bytes - released);
         /* Unmapping a few pages costs a kernel mapping, so it is only for those that are locked. */
         bool is_whole = aligned_part(part, heap->regions.chunk_size).size > 0;
@@ -61,7 +91,7 @@ size_t heap_release(struct heap *heap, size_t bytes, size_t smallest) {
                      : cool(heap, hole, part) || heap_unmap(heap, hole, part)) {
             released += part.size;
         } else {
-            refused = hole;
+            refused = hole == largest ? hole : NULL;
             refusals++;
         }
     }

@@ -7,9 +7,9 @@
 /* Releasing a smaller hole breaks up a huge page for next to nothing. */
 #define WORTHWHILE_HOLE (64 * KIB)
 
-/* Gives back the pages of about `bytes` of the warm holes of `smallest` bytes and up, largest first
- * and whole chunks before their edges. Returns how much, which is less if there are no more such
- * holes or the kernel refuses. */
+/* Gives back the pages of about `bytes` of the warm holes of `smallest` bytes and up. It takes
+ * whole chunks first, and breaks up as few huge pages as it can. Returns how much, which is less if
+ * there are no more such holes or the kernel refuses. */
 size_t heap_release(struct heap *heap, size_t bytes, size_t smallest);
 
 /* Unmaps whole pages of a warm or cold hole, which also drops their attributes. False, with nothing

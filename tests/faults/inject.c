@@ -174,6 +174,18 @@ WRAP(bool, os_move_pages, void *from, void *to, size_t size) {
 
 WRAP(size_t, os_page_size, void) { return machine.page ? machine.page : __real_os_page_size(); }
 
+/* A kernel with larger pages has each of them in memory as a whole or not at all. */
+WRAP(int, mincore, void *start, size_t size, unsigned char *pages) {
+    int result = __real_mincore(start, size, pages);
+    if (result == 0 && check_range(start, size, machine.page)) {
+        size_t parts = machine.page / __real_os_page_size();
+        for (size_t first = 0; first < size / __real_os_page_size(); first += parts) {
+            memset(pages + first, memchr(pages + first, 1, parts) != NULL, parts);
+        }
+    }
+    return result;
+}
+
 WRAP(size_t, os_huge_page_size, void) {
     return machine.page ? machine.huge_page : __real_os_huge_page_size();
 }
