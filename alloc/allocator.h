@@ -14,7 +14,7 @@ struct resize {
 };
 
 /* A base's pages at addresses that a pool chooses. Unlike the other slots, these are called with
- * the pool's lock held. */
+ * the pool's lock held, so they must not call malloc. */
 struct page_ops {
     /* Returns an errno, as os_map_at does, and records any error but EEXIST. */
     int (*map)(ta_allocator *self, void *start, size_t size);

@@ -12,9 +12,6 @@
 #include <string.h>
 #include <tensalloc/custom.h>
 
-/* DLPack adds device types over time, so unknown ones are accepted up to here. */
-enum { LARGEST_DEVICE_TYPE = 255 };
-
 struct custom {
     ta_allocator base;
     ta_allocator_spec spec;
@@ -181,20 +178,6 @@ static ta_error check_wrapper(const ta_allocator_spec *spec) {
     return TA_OK;
 }
 
-static ta_error check_device_type(int type) {
-    if (type < 0 || type > LARGEST_DEVICE_TYPE) {
-        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
-                            "bad device type %d: it must be 0 or one of DLPack's DLDeviceType",
-                            type);
-    }
-    if (type == DL_CPU || type == DL_CUDA_HOST || type == DL_ROCM_HOST) {
-        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
-                            "bad device type %d: in DLPack that is host memory, not a device",
-                            type);
-    }
-    return TA_OK;
-}
-
 static ta_error check_base(const ta_allocator_spec *spec) {
     if (spec->forwards_pointers) {
         return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
@@ -207,7 +190,7 @@ static ta_error check_base(const ta_allocator_spec *spec) {
     if (spec->kind == TA_MEMORY_DEVICE && spec->device < 0) {
         return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "bad device ordinal %d", spec->device);
     }
-    return spec->kind == TA_MEMORY_HOST ? TA_OK : check_device_type(spec->device_type);
+    return spec->kind == TA_MEMORY_HOST ? TA_OK : device_type_check(spec->device_type);
 }
 
 static ta_error check_spec(const ta_allocator_spec *spec) {

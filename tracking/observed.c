@@ -1,4 +1,5 @@
 /* Observers: producers whose buffers come from an allocator that is not ours. */
+#include "alloc/device_type.h"
 #include "alloc/error.h"
 #include "alloc/sized_struct.h"
 #include "tracking/producer.h"
@@ -15,7 +16,7 @@ struct ta_observer {
 };
 
 /* No allocator vouches for these sizes, so their sums over all observers are kept under a limit.
- * Then no device's figures can overflow, whichever observers a later profile finds. */
+ * Then no device's live bytes can overflow, whichever observers a later profile finds. */
 static const size_t MOST_BYTES = (size_t)1 << 62;
 static size_t all_live_bytes;
 static size_t all_reserved_bytes;
@@ -114,12 +115,14 @@ static ta_error read_options(ta_observer_options *ours, const ta_observer_option
         return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "%d is not a kind of memory",
                             (int)ours->kind);
     }
-    if (ours->kind == TA_MEMORY_DEVICE && (ours->device < 0 || ours->device_type < 0)) {
-        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
-                            "the device is %d and its type %d: neither may be negative",
-                            ours->device, ours->device_type);
+    if (ours->kind != TA_MEMORY_DEVICE) {
+        return TA_OK;
     }
-    return TA_OK;
+    if (ours->device < 0) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "the device is %d: it may not be negative",
+                            ours->device);
+    }
+    return device_type_check(ours->device_type);
 }
 
 ta_observer *ta_observer_new(const ta_observer_options *options) {
@@ -147,7 +150,7 @@ ta_observer *ta_observer_new(const ta_observer_options *options) {
     profiler_leave();
     if (!joined) {
         ta_observer_free(observer);
-        return no_memory_for("another device in the profile");
+        return NULL;
     }
     return observer;
 }

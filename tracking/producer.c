@@ -11,7 +11,12 @@ static struct producer *producers;
 static bool join(struct producer *producer, ta_profile *profile) {
     assert(profiler_is_entered() && !producer->device);
     producer->device = analysis_device(&profile->analysis, producer->id);
-    return producer->device && producer->ops->join(producer, profile);
+    if (!producer->device && profile->analysis.device_count == MAX_DEVICES) {
+        ta_set_error(TA_ERROR_INVALID_STATE, "a profile can have %d devices at most", MAX_DEVICES);
+        return false;
+    }
+    return (producer->device && producer->ops->join(producer, profile)) ||
+           no_memory_for("the profiler's records");
 }
 
 bool producer_add(struct producer *producer) {

@@ -32,15 +32,15 @@ struct producer {
 
 /* ---- The list of producers ---- */
 
-/* Adds one whose `device` is NULL, and joins it to the active profile. False if there is no memory
- * for that; it must be removed even then. */
+/* Adds one whose `device` is NULL, and joins it to the active profile. False, with the error set,
+ * if that fails; it must be removed even then. */
 bool producer_add(struct producer *producer);
 void producer_remove(struct producer *producer);
 
 /* The rest follow by `next`. NULL if there are none. */
 const struct producer *producers_first(void);
 
-/* Joins all of them to a profile that is beginning, or none if there is no memory. */
+/* Joins all of them to a profile that is beginning, or none, with the error set. */
 bool producers_join(ta_profile *profile);
 void producers_leave(void);
 

@@ -28,8 +28,12 @@ AT_LOAD(FORK_ORDER_PROFILER) static void register_fork_handlers(void) {
 
 ta_profile *profile_new(void) {
     ta_profile *profile = calloc(1, sizeof *profile);
-    if (!profile || !analysis_init(&profile->analysis)) {
-        ta_profile_free(profile);
+    if (profile && !analysis_init(&profile->analysis)) {
+        analysis_destroy(&profile->analysis);
+        free(profile);
+        profile = NULL;
+    }
+    if (!profile) {
         return no_memory_for("a profile");
     }
     profile->rank = -1;
@@ -66,7 +70,7 @@ static bool activate(ta_profile *profile) {
         atomic_store(&active_profile, profile);
     }
     profiler_leave();
-    return begun || (taken ? refuse_second() : no_memory_for("a profile"));
+    return begun || (taken && refuse_second());
 }
 
 ta_profile *ta_profile_begin(const ta_profile_options *options) {
@@ -75,8 +79,11 @@ ta_profile *ta_profile_begin(const ta_profile_options *options) {
         return NULL;
     }
     /* activate checks this again under the lock. Checking it here as well keeps a profile that will
-     * be refused from replacing its trace file. */
+     * be refused from replacing its trace file. The lock keeps a malloc that reports its buffers
+     * from counting the profile's own tables. */
+    profiler_enter();
     ta_profile *profile = profile_now() ? refuse_second() : profile_new();
+    profiler_leave();
     if (!profile) {
         return NULL;
     }
@@ -132,8 +139,7 @@ void ta_profile_free(ta_profile *profile) {
     }
     ta_profile_end(profile);
     if (profile->trace) {
-        output_close(&profile->trace->output);
-        free(profile->trace);
+        trace_writer_free(profile->trace);
     }
     analysis_destroy(&profile->analysis);
     free(profile);

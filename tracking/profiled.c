@@ -109,7 +109,7 @@ ta_allocator *ta_profiled_new(ta_allocator *upstream) {
     profiler_leave();
     if (!joined) {
         self->ops->destroy(self);
-        return error_out_of_memory(sizeof(struct device), "no room for the profiler's records");
+        return NULL;
     }
     return self;
 }

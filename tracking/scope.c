@@ -79,13 +79,14 @@ static void make_exit_key(void) { has_exit_key = pthread_key_create(&exit_key, d
 /* Call it without the lock. NULL on failure. */
 static NOINLINE struct stack *make_stack(void) {
     pthread_once(&exit_key_once, make_exit_key);
+    profiler_enter();
     struct stack *stack = has_exit_key ? calloc(1, sizeof *stack) : NULL;
     if (!stack || pthread_setspecific(exit_key, stack) != 0) {
+        profiler_leave();
         free(stack);
         return NULL;
     }
     stack->thread = gettid();
-    profiler_enter();
     stack->next = stacks;
     stack->link = &stacks;
     if (stack->next) {

@@ -25,12 +25,13 @@ struct placed_pages {
 static struct placed_pages *as_pages(ta_allocator *self) { return (struct placed_pages *)self; }
 
 static void *map_bound(const struct placed_pages *pages, size_t size, size_t alignment,
-                       bool verify) {
+                       bool is_first) {
     void *start = os_map(size, alignment);
     if (!start) {
         return error_out_of_memory(size, "the system refused to map that much");
     }
-    if (topology_bind(pages->topology, &pages->placement, start, size, verify)) {
+    if (is_first ? topology_bind(pages->topology, &pages->placement, start, size)
+                 : placement_bind_again(&pages->placement, start, size)) {
         os_unmap(start, size);
         return NULL;
     }
@@ -52,7 +53,7 @@ static int pages_map(ta_allocator *self, void *start, size_t size) {
         return ENOMEM;
     }
     int failure = os_map_at(start, size);
-    if (failure == 0 && topology_bind(pages->topology, &pages->placement, start, size, false)) {
+    if (failure == 0 && placement_bind_again(&pages->placement, start, size)) {
         os_unmap(start, size);
         return ENOMEM;
     }

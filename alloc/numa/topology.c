@@ -7,10 +7,13 @@
 
 #include <errno.h>
 #include <hwloc.h>
+#include <linux/mempolicy.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <tensalloc/size.h>
+#include <unistd.h>
 
 static hwloc_obj_t next_node(hwloc_topology_t hwloc, hwloc_obj_t node) {
     do {
@@ -199,8 +202,7 @@ void topology_release(struct topology *topology) {
 
 /* ---- Binding ---- */
 
-/* Returns 0 or an errno. `wanted` and `found` are empty sets to work in. If `found` is not NULL,
- * the binding is read back and compared. */
+/* Returns 0 or an errno. `wanted` and `found` are empty sets to work in. */
 static int bind_with(hwloc_topology_t hwloc, const struct placement *placement, void *start,
                      size_t size, hwloc_nodeset_t wanted, hwloc_nodeset_t found) {
     for (unsigned node = 0; node < MAX_NODES; node++) {
@@ -214,11 +216,10 @@ static int bind_with(hwloc_topology_t hwloc, const struct placement *placement, 
     /* Without STRICT, hwloc asks only for a preference. */
     if (hwloc_set_area_membind(hwloc, start, size, wanted, policy,
                                HWLOC_MEMBIND_BYNODESET | HWLOC_MEMBIND_STRICT) != 0 ||
-        (found &&
-         hwloc_get_area_membind(hwloc, start, 1, found, &in_force, HWLOC_MEMBIND_BYNODESET) != 0)) {
+        hwloc_get_area_membind(hwloc, start, 1, found, &in_force, HWLOC_MEMBIND_BYNODESET) != 0) {
         return errno;
     }
-    return !found || (in_force == policy && hwloc_bitmap_isequal(found, wanted)) ? 0 : EINVAL;
+    return in_force == policy && hwloc_bitmap_isequal(found, wanted) ? 0 : EINVAL;
 }
 
 static const char *explanation_of(int cause) {
@@ -233,8 +234,23 @@ static const char *explanation_of(int cause) {
     }
 }
 
+static ta_error result_of_binding(const struct placement *placement, int cause) {
+    return cause == 0 ? TA_OK
+                      : ta_set_error(code_of(cause),
+                                     "the kernel refused to bind memory to NUMA nodes %s (%s)%s",
+                                     node_set_format(&placement->nodes).text, strerror(cause),
+                                     explanation_of(cause));
+}
+
+ta_error placement_bind_again(const struct placement *placement, void *start, size_t size) {
+    int mode = placement->interleaved ? MPOL_INTERLEAVE : MPOL_BIND;
+    /* The kernel reads one bit fewer than it is told. */
+    long result = syscall(SYS_mbind, start, size, mode, placement->nodes.words, MAX_NODES + 1L, 0);
+    return result_of_binding(placement, result == 0 ? 0 : errno);
+}
+
 ta_error topology_bind(const struct topology *topology, const struct placement *placement,
-                       void *start, size_t size, bool verify) {
+                       void *start, size_t size) {
     if (!hwloc_topology_is_thissystem(topology->hwloc)) {
         return ta_set_error(
             TA_ERROR_UNSUPPORTED,
@@ -242,17 +258,12 @@ ta_error topology_bind(const struct topology *topology, const struct placement *
             "and hwloc would only pretend to; HWLOC_THISSYSTEM=1 says that it is this one");
     }
     hwloc_nodeset_t wanted = hwloc_bitmap_alloc();
-    hwloc_nodeset_t found = verify ? hwloc_bitmap_alloc() : NULL;
-    int cause = wanted && (found || !verify)
-                    ? bind_with(topology->hwloc, placement, start, size, wanted, found)
-                    : ENOMEM;
+    hwloc_nodeset_t found = hwloc_bitmap_alloc();
+    int cause = wanted && found ? bind_with(topology->hwloc, placement, start, size, wanted, found)
+                                : ENOMEM;
     hwloc_bitmap_free(wanted);
     hwloc_bitmap_free(found);
-    return cause == 0 ? TA_OK
-                      : ta_set_error(code_of(cause),
-                                     "the kernel refused to bind memory to NUMA nodes %s (%s)%s",
-                                     node_set_format(&placement->nodes).text, strerror(cause),
-                                     explanation_of(cause));
+    return result_of_binding(placement, cause);
 }
 
 /* ---- Describing ---- */
@@ -307,7 +318,11 @@ ta_error topology_near_pci(const struct topology *topology, const char *address,
 }
 
 ta_error topology_bind(const struct topology *topology, const struct placement *placement,
-                       void *start, size_t size, bool verify) {
+                       void *start, size_t size) {
+    return refuse();
+}
+
+ta_error placement_bind_again(const struct placement *placement, void *start, size_t size) {
     return refuse();
 }
 

@@ -37,9 +37,13 @@ ta_error topology_near_pci(const struct topology *topology, const char *address,
                            struct node_set *nodes);
 
 /* Binds whole pages that have not been touched. The kernel silently leaves out nodes that it does
- * not allow, so with `verify` the binding is read back and compared. */
+ * not allow, so the binding is read back and compared. */
 ta_error topology_bind(const struct topology *topology, const struct placement *placement,
-                       void *start, size_t size, bool verify);
+                       void *start, size_t size);
+
+/* Binds more such pages to a placement that topology_bind has accepted. It makes the system call
+ * itself, because hwloc would call malloc, and a pool calls this under its heap's lock. */
+ta_error placement_bind_again(const struct placement *placement, void *start, size_t size);
 
 /* Returns the text of ta_numa_describe, for free(), or NULL with the error set. */
 char *topology_describe(const struct topology *topology);

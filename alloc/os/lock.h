@@ -4,8 +4,8 @@
  * do make system calls, and any holder can lose its core.
  *
  * No lock is held across a call to an upstream allocator or to a user's callback, so wrappers stack
- * in any order. Every lock is taken before fork() and dropped after it, in the parent and the
- * child.
+ * in any order. The exception is struct page_ops, which only the library's bases have. Every lock
+ * is taken before fork() and dropped after it, in the parent and the child.
  *
  * Nor is one held across a call to the CUDA driver, which may block. For that gpu/ has three
  * pthread mutexes, which a forked child never reaches. They come before every lock here. The one
@@ -30,7 +30,9 @@
 /* The lock order. A thread may take a lock only if all that it holds are higher up this list, and
  * jemalloc's own locks come last. Builds with assertions check this at every acquisition. */
 enum lock_rank {
-    /* Never held together with another lock: those of trackers, listed_lock.h and gpu/. */
+    /* Those of trackers, listed_lock.h and gpu/. The library takes no other lock under one. But it
+     * may call malloc, and a replacement of malloc may report to the profiler. For the same reason
+     * nothing calls malloc under a lock that is below the profiler's in this list. */
     RANK_SOLITARY,
     RANK_PROFILER,
     RANK_POOL_REGISTRY,

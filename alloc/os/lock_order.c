@@ -19,7 +19,9 @@ static bool holds_none_from(unsigned first_rank) {
 
 static bool follows_lock_order(enum lock_rank rank) {
     bool may_repeat = rank == RANK_THREAD_CACHE && held[RANK_CACHE_TABLE] > 0;
-    return held[RANK_SOLITARY] == 0 && holds_none_from(may_repeat ? rank + 1 : rank);
+    bool is_in_a_report = rank == RANK_PROFILER || held[RANK_PROFILER] > 0;
+    return (held[RANK_SOLITARY] == 0 || is_in_a_report) &&
+           holds_none_from(may_repeat ? rank + 1 : rank);
 }
 
 void lock_order_enter(const struct lock *lock) {

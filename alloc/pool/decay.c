@@ -21,9 +21,10 @@ static void catch_up(struct pool *pool, double now) {
 }
 
 /* Under glibc, freed tensors would have made room for whatever the program does next. So idle
- * memory goes back when the process's peak RSS rises while the heap is not growing. The peak shows
- * only the growth beyond what has already gone back, so a multiple of the rise is released. A
- * steady loop is not affected for long, since its peak stops rising. */
+ * memory goes back when the process's peak RSS rises while the heap is not growing. The peak RSS
+ * rises only once the program has used up all that was released before, so it understates the need.
+ * A multiple of the rise is therefore released. A steady loop is not affected for long, since its
+ * peak stops rising. */
 double pool_follow_process(struct pool *pool) {
     enum { MULTIPLE = 16 };
     static const double INTERVAL = 0.02;

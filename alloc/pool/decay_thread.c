@@ -4,6 +4,7 @@
 #include "alloc/pool/decay.h"
 #include "alloc/pool/registry.h"
 #include "alloc/pool/shrink.h"
+#include "alloc/pool/watch.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -21,13 +22,11 @@ static double decay_pools(void) {
     for (struct pool *pool = registry_first(); pool; pool = pool->next) {
         if (atomic_load(&pool->watched) && !atomic_load(&process_is_exiting)) {
             /* Decay calls the pool's upstream, so it cannot keep the lock. */
-            pool->visited = true;
-            lock_release(&registry_lock);
+            registry_begin_visit(pool);
             pool_relieve_cgroup(pool, 0);
             double due = fmin(pool_follow_process(pool), cgroup_seconds_to_next_reading());
             due = fmin(due, pool_decay(pool, os_now()));
-            lock_acquire(&registry_lock);
-            pool->visited = false;
+            registry_end_visit(pool);
             wait = fmin(wait, due);
         }
     }
@@ -55,7 +54,7 @@ static bool is_visiting(void) {
     bool visiting = false;
     lock_acquire(&registry_lock);
     for (const struct pool *pool = registry_first(); pool; pool = pool->next) {
-        visiting |= pool->visited;
+        visiting |= pool->visitors > 0;
     }
     lock_release(&registry_lock);
     return visiting;
@@ -70,20 +69,35 @@ static void stop_decay(void) {
     }
 }
 
-bool decay_thread_wake(void) {
+/* Other pools may have taken the thread for running while it was failing to start. So every pool
+ * is made to ask again, after a tick. */
+static void unwatch_all(void) {
+    lock_acquire(&registry_lock);
+    for (struct pool *pool = registry_first(); pool; pool = pool->next) {
+        lock_acquire(&pool->heap.lock);
+        if (atomic_load(&pool->watched)) {
+            pool->wake_not_before = os_now() + pool_tick_seconds(pool);
+            pool_set_watched(pool, false);
+        }
+        lock_release(&pool->heap.lock);
+    }
+    lock_release(&registry_lock);
+}
+
+void decay_thread_wake(void) {
     static atomic_bool stops_at_exit;
+    assert(thread_holds_no_lock());
     atomic_fetch_add(&decay_requests, 1);
     if (atomic_load(&process_is_exiting) || atomic_exchange(&decay_running, true)) {
-        return true;
+        return;
     }
     if (!atomic_exchange(&stops_at_exit, true)) {
         (void)atexit(stop_decay);
     }
-    bool started = os_start_thread(run_decay, "tensalloc-decay");
-    if (!started) {
+    if (!os_start_thread(run_decay, "tensalloc-decay")) {
         atomic_store(&decay_running, false);
+        unwatch_all();
     }
-    return started;
 }
 
 void decay_thread_forget(void) { atomic_store(&decay_running, false); }

@@ -3,11 +3,9 @@
 #ifndef ALLOC_POOL_DECAY_THREAD_H
 #define ALLOC_POOL_DECAY_THREAD_H
 
-#include <stdbool.h>
-
-/* Makes sure that the thread will see a pool that has just become watched. False if the thread
- * cannot be started. */
-bool decay_thread_wake(void);
+/* Makes sure that the thread will see a pool that has just become watched. If the thread cannot be
+ * started, no pool stays watched. Call it with no lock held. */
+void decay_thread_wake(void);
 
 /* For a forked child, which does not inherit the thread. */
 void decay_thread_forget(void);

@@ -26,7 +26,7 @@ static void after_fork_in_child(void) {
     decay_thread_forget();
     for (struct pool *pool = registry_first(); pool; pool = pool->next) {
         struct heap *heap = &pool->heap;
-        pool->visited = false;
+        pool->visitors = 0;
         lock_release(&heap->lock);
         caches_drop_others(&pool->caches, heap, pool->claimed_for_fork);
         caches_unclaim(&pool->caches);

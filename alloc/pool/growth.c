@@ -197,8 +197,9 @@ static struct span *find_donor(struct heap *heap, size_t unit) {
     return holes_best_fit(holes, unit, unit);
 }
 
-/* Fills the front of `target` with idle pages while the heap holds too much, and leaves the rest in
- * it. Returns the place of a move that failed, whose size is 0 if none did. */
+/* Moves idle pages to the front of `target` for as long as the heap holds too much, and shrinks
+ * `target` to the part that got none. Returns the place of a move that failed, whose size is 0 if
+ * none did. */
 static struct range move_pages_under(struct heap *heap, struct range *target, size_t unit) {
     /* Two records for the donor, and two kept back for carving the buffer. */
     while (heap_held_bytes(heap) > moving_threshold(heap) && pages_may_move(&heap->regions) &&
@@ -285,8 +286,9 @@ static void expect_demand(struct heap *heap, size_t more) {
     heap->recent_peak = max_size(heap->recent_peak, heap->used_bytes + more);
 }
 
-/* Makes the window one warm hole, with pages if the heap has some to spare, for `size` more bytes
- * in use. NULL if it was refused or lost, which changes the holes. */
+/* Makes the window one warm hole of `room` bytes, of which `size` are about to be used, and moves
+ * idle pages under it if the heap has too many. Returns NULL if the system refused or a move
+ * failed. The holes may have changed even then, so the caller must choose a new window. */
 static struct span *prepare(struct heap *heap, struct window window, size_t room, size_t size,
                             struct growth *growth) {
     struct fresh fresh;
@@ -367,7 +369,8 @@ bool heap_can_relocate(const struct heap *heap, const struct span *span) {
 }
 
 /* A move that fails may have moved any of the pages, and may have unmapped any of the target. The
- * target was zeros, so a page there that is not has to go back. */
+ * target held only zeros before. So a page there with any other byte was moved, and is copied back.
+ */
 static void take_back(struct range from, char *to) {
     size_t page = os_page_size();
     for (size_t offset = 0; offset < from.size; offset += page) {

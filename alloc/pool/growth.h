@@ -22,8 +22,8 @@ bool heap_grow_in_place(struct heap *heap, struct span *span, size_t size, struc
 /* Whether heap_relocate would save enough copying to be worth a try. */
 bool heap_can_relocate(const struct heap *heap, const struct span *span);
 /* Moves the pages of a used span into a new one of `size` bytes, which is more, and frees the old
- * one. The page map is left to the caller. NULL, with the old span intact, if it cannot be done;
- * unless that was `refused`, another region may help. */
+ * one. The page map is left to the caller. On failure it returns NULL and the old span is
+ * intact. If `growth->refused` is then still false, adding a region and trying again may work. */
 struct span *heap_relocate(struct heap *heap, struct span *span, size_t size,
                            struct growth *growth);
 

@@ -17,10 +17,7 @@ void pool_maintain(struct pool *pool) {
         pool_set_watched(pool, true);
     }
     lock_release(&heap->lock);
-    if (wake && !decay_thread_wake()) {
-        lock_acquire(&heap->lock);
-        pool->wake_not_before = os_now() + pool_tick_seconds(pool);
-        pool_set_watched(pool, false);
-        lock_release(&heap->lock);
+    if (wake) {
+        decay_thread_wake();
     }
 }

@@ -9,7 +9,8 @@ static struct marks *marks_of(ta_allocator *self) { return &((struct pool *)self
 
 static void *marked_allocate(ta_allocator *self, size_t size, size_t alignment, ta_stream stream) {
     struct marks *marks = marks_of(self);
-    void *ptr = marks->unmarked->allocate(self, size + GAP, alignment, stream);
+    void *ptr =
+        marks->unmarked->allocate(self, min_size(size + GAP, PTRDIFF_MAX), alignment, stream);
     if (!ptr) {
         return NULL;
     }

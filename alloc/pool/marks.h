@@ -1,9 +1,10 @@
-/* The pool's table under a memory checker. Being a table of its own, it costs the usual one
- * nothing.
+/* The pool's allocator_ops under a memory checker such as ASan or Valgrind. They replace the usual
+ * ones, which therefore need no test for a checker.
  *
- * A region is forbidden from when it arrives, and a buffer is allowed for exactly its requested
- * size. Each is followed by a gap, or an overrun would land in the next. There is no resizing:
- * the checkers' own realloc always moves a buffer, so that a stale pointer is caught. */
+ * A whole region is marked as inaccessible when the pool gets it, and each buffer as accessible for
+ * exactly its requested size. A gap follows each buffer, or an overrun would land in the next.
+ * There is no resizing: the checkers' own realloc always moves a buffer, so that a stale pointer is
+ * caught. */
 #ifndef ALLOC_POOL_MARKS_H
 #define ALLOC_POOL_MARKS_H
 

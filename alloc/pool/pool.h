@@ -47,7 +47,7 @@ struct pool {
 
     /* Under the registry's lock. */
     struct pool *next;
-    bool visited; /* the decay thread is working on it, so it must not be destroyed */
+    unsigned visitors; /* threads that work on it with no reference, which it must outlive */
     bool claimed_for_fork;
 
     _Atomic double resets_until; /* the time that resets of page attributes have used up */

@@ -14,7 +14,7 @@ void registry_add(struct pool *pool) {
 
 void registry_remove(struct pool *pool) {
     lock_acquire(&registry_lock);
-    while (pool->visited) {
+    while (pool->visitors > 0) {
         lock_yield(&registry_lock);
     }
     struct pool **link = &pools;
@@ -23,4 +23,14 @@ void registry_remove(struct pool *pool) {
     }
     *link = pool->next;
     lock_release(&registry_lock);
+}
+
+void registry_begin_visit(struct pool *pool) {
+    pool->visitors++;
+    lock_release(&registry_lock);
+}
+
+void registry_end_visit(struct pool *pool) {
+    lock_acquire(&registry_lock);
+    pool->visitors--;
 }

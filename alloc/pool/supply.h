@@ -14,8 +14,9 @@ void *pool_grow(struct pool *pool, struct block_request request, size_t requeste
 /* A region with room for `needed` bytes, for heap_add_region. NULL with the error set. */
 struct region *pool_new_region(struct pool *pool, size_t needed);
 
-/* Needs the heap's lock, and drops it. Then it does the slow work that the heap's growth since
- * `held_before` has left. */
+/* Needs the heap's lock, and drops it. Then it does what is too slow to do under the lock: it
+ * checks the cgroup's limit if the heap holds more than `held_before`, and collapses `growth`'s
+ * chunks. */
 void pool_unlock_after_growth(struct pool *pool, size_t held_before, struct growth growth);
 
 #endif

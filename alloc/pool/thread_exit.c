@@ -16,7 +16,10 @@ static void retire_caches(void *unused) {
     for (struct pool *pool = registry_first(); pool; pool = pool->next) {
         if (cache_find(&pool->caches)) {
             cache_retire(&pool->caches, &pool->heap);
+            /* This may start the decay thread, which calls malloc. */
+            registry_begin_visit(pool);
             pool_maintain(pool);
+            registry_end_visit(pool);
         }
     }
     lock_release(&registry_lock);

@@ -4,11 +4,12 @@
  * the scope that the reporting thread is in. The library never reads or writes a reported address.
  *
  * Everything here may be called with a lock of your own held, as from another allocator's hook. It
- * takes the profiler's lock, which is never held while any code of yours runs, except malloc.
+ * takes the profiler's lock, which is never held while any code of yours runs, except malloc and
+ * the fork handlers that were registered before this library was loaded.
  *
  * The ta_observe_* functions may even be called from a replacement of malloc, once that has dropped
- * its own locks. A call is ignored if it comes from a request that the profiler made under its
- * lock. docs/observed.md is the manual. */
+ * its own locks. The library must then be linked or preloaded, not loaded with dlopen. A report is
+ * ignored if its thread already holds the profiler's lock. docs/observed.md is the manual. */
 #ifndef TENSALLOC_OBSERVED_H
 #define TENSALLOC_OBSERVED_H
 
@@ -59,7 +60,8 @@ TA_API ta_error ta_observe_alloc(ta_observer *observer, const void *address, siz
 TA_API bool ta_observe_free(ta_observer *observer, const void *address);
 
 /* Reports how much the foreign allocator now has from the system, in use or idle. A device's
- * reserved bytes are the sum over the observers that have said so, and unknown if none has. */
+ * reserved bytes are the sum over the observers that have said so. They are unknown if none has, or
+ * if their peak is below that of the live bytes. */
 TA_API ta_error ta_observe_reserved(ta_observer *observer, size_t bytes);
 
 /* Reports a request that ran out of memory. Does nothing with size 0, or between profiles. */

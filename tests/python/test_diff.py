@@ -45,6 +45,16 @@ def test_an_unclear_threshold_is_refused(old, call, threshold):
     assert "--threshold" in result.stderr
 
 
+@pytest.mark.parametrize(("before", "status"), [(200 * KIB, 1), (300 * KIB, 0), (None, 0)])
+def test_reserved_bytes_are_compared_if_both_runs_have_them(old, call, write, before, status):
+    for name, reserved in ("before.json", before), ("after.json", 300 * KIB):
+        old["devices"]["cpu"]["peak_reserved_bytes"] = reserved
+        write(name, json.dumps(old))
+    result = call("diff", "before.json", "after.json", "--threshold", "0")
+    assert result.returncode == status
+    assert ("the reserved peak changed by +100.0 KiB" in result.stdout) == (status == 1)
+
+
 def test_a_run_that_failed_or_was_cut_short_does_not_pass(old, call, write, tmp_path):
     old["devices"]["cpu"]["failed_request"] = {"bytes": 100, "op": []}
     write("failed.json", json.dumps(old))

@@ -1,6 +1,7 @@
 """The HTML report, in Chromium."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -86,6 +87,7 @@ def test_charts_and_tables_answer_to_the_user(show, buffers):
     assert (column(page, "leaks"), column(page, "leaks", 4)) == (["cache"], ["10.0 KiB"])
     assert page.evaluate("steps.data[0].y")[2:5] == [130, 540, 150]
     assert column(page, "process") == ["at the start", "at its highest", "at the end"]
+    assert page.locator("#sources:visible, #roles:visible, #largest:visible").count() == 0
 
     assert column(page, "ops")[-1] == "cache"
     for heading, first in ("retained", "cache"), ("op", "attention"), ("op", "model"):
@@ -113,6 +115,22 @@ def test_names_stay_text_on_a_page_of_many_ranks(show, record, call, tmp_path):
     expect(page.locator("#timeline .hoverlayer")).to_contain_text(MARKUP[2])
     assert page.locator("img, a[href], svg a").count() == 0
     assert page.evaluate("window.ran") is None
+
+
+def test_sources_roles_and_descriptions_are_shown_as_text(show):
+    profile = tensalloc.load(Path(__file__).parents[1] / "stored/version-2.trace")
+    report = profile.to_dict()
+    cpu = report["devices"]["cpu"]
+    cpu["largest_at_peak"][0] |= {"name": MARKUP[1], "shape": [3, 4]}
+    page = show(_html.page(report, profile._timeline()))
+
+    page.get_by_role("button", name="cpu").click()
+    for table, key in ("sources", "source"), ("roles", "role"):
+        assert column(page, table) == [row["name"] for row in cpu["live_at_peak_by"][key]]
+    assert (column(page, "largest")[0], column(page, "largest", 2)[0]) == (MARKUP[1], "[3, 4]")
+    assert page.locator("img").count() == 0
+    page.get_by_role("button", name="cuda:0").click()
+    expect(page.locator("#summary")).to_contain_text("Peak reserved, where reported5.0 MiB")
 
 
 def test_a_notebook_shows_even_an_empty_profile(show):

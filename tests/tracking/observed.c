@@ -152,8 +152,12 @@ Test(observed, bad_arguments_are_refused) {
     cr_assert_null(NEW_OBSERVER(.kind = 3));
     assert_error(TA_ERROR_INVALID_ARGUMENT, "3 is not a kind");
     cr_assert_null(NEW_OBSERVER(.kind = TA_MEMORY_DEVICE, .device = -1));
-    cr_assert_null(NEW_OBSERVER(.kind = TA_MEMORY_DEVICE, .device_type = -1));
     assert_error(TA_ERROR_INVALID_ARGUMENT, "negative");
+    const int bad_types[] = {-1, 1, 3, 256};
+    for (size_t i = 0; i < COUNT(bad_types); i++) {
+        cr_assert_null(NEW_OBSERVER(.kind = TA_MEMORY_DEVICE, .device_type = bad_types[i]));
+        assert_error(TA_ERROR_INVALID_ARGUMENT, "bad device type");
+    }
     cr_assert_null(ta_observer_new(&(ta_observer_options){0}));
     assert_error(TA_ERROR_INVALID_ARGUMENT, "struct_size");
     cr_assert(ta_observe_alloc(NULL, at(0), 1) == TA_ERROR_INVALID_ARGUMENT &&
@@ -178,7 +182,58 @@ Test(observed, sizes_that_could_overflow_are_refused) {
     check_trace();
 }
 
+Test(observed, a_total_stops_at_the_largest_size) {
+    ta_scope *scope = op("huge");
+    for (size_t i = 0; i < 4; i++) {
+        observe(observer, 0, (size_t)1 << 62);
+    }
+    ta_scope_end(scope);
+    assert_size(device(0)->ops[0].total, SIZE_MAX);
+    check_trace();
+}
+
 /* ---- Devices, reserved bytes and failures ---- */
+
+Test(observed, too_many_devices_are_refused_by_that_name) {
+    ta_observer *all[MAX_DEVICES];
+    for (int i = 0; i < MAX_DEVICES - 1; i++) {
+        cr_assert(all[i] = NEW_OBSERVER(.kind = TA_MEMORY_DEVICE, .device = i));
+    }
+    cr_assert_null(NEW_OBSERVER(.kind = TA_MEMORY_PINNED));
+    assert_error(TA_ERROR_INVALID_STATE, "256 devices");
+    check_trace();
+    cr_assert(all[MAX_DEVICES - 1] = NEW_OBSERVER(.kind = TA_MEMORY_PINNED));
+    cr_assert_null(ta_profile_begin(NULL));
+    assert_error(TA_ERROR_INVALID_STATE, "256 devices");
+    for (size_t i = 0; i < MAX_DEVICES; i++) {
+        ta_observer_free(all[i]);
+    }
+}
+
+Test(observed, reserved_bytes_are_unknown_if_they_cannot_be_all) {
+    ta_observe_reserved(observer, 1000);
+    void *unreported = ta_alloc(allocator, 1000, 0);
+    assert_has(ta_profile_json(profile), "\"peak_reserved_bytes\": 1000");
+    observe(observer, 0, 1);
+    assert_has(ta_profile_json(profile), "\"peak_reserved_bytes\": null");
+    ta_free(allocator, unreported);
+    check_trace();
+}
+
+Test(observed, a_buffer_list_leaves_out_mapped_files) {
+    ta_observer *files = NEW_OBSERVER(.source = TA_SOURCE_MAPPED);
+    observe(files, 0, 5000);
+    observe(observer, 1, 70);
+    observe(files, 2, 5000);
+    ta_observe_free(files, at(0));
+    check_trace();
+    char *text = NULL;
+    FILE *out = open_memstream(&text, &(size_t){0});
+    cr_assert(ta_trace_write_buffer_list(path, NULL, out) == TA_OK && fclose(out) == 0);
+    cr_assert_str_eq(text, "id,lower,upper,size\n1,1,4,70\n");
+    free(text);
+    ta_observer_free(files);
+}
 
 Test(observed, devices_are_named_by_their_type) {
     static const int types[] = {99, 10, 2, 0, 8};
@@ -230,7 +285,7 @@ Test(observed, reserved_bytes_are_unknown_until_reported_and_then_add_up) {
     assert_size(device(1)->peak_reserved, 700);
     ta_observer_free(first);
     ta_observe_reserved(second, 750);
-    assert_has(ta_profile_table(profile, 0, 0, 0), "cuda:0: at most 750 B reserved");
+    assert_has(ta_profile_table(profile, 0, 0, 0), "cuda:0: peak 750 B reserved");
     check_trace();
     char *text = NULL;
     FILE *out = open_memstream(&text, &(size_t){0});

@@ -22,7 +22,7 @@ def test_a_malloc_that_reports_the_profilers_own_requests_does_not_hang(build_fo
     source = (ROOT / "tests/tracking/programs/reporting_malloc.c").read_text()
     report = json.loads(build_and_run(source, build_folder, tmp_path, tmp_path / "run.trace"))
     cpu = report["devices"]["cpu"]
-    assert {"name": "work", "bytes": 3000 * 1030} in cpu["live_at_peak"]
+    assert cpu["live_at_peak"] == [{"name": "work", "bytes": 3000 * 1030}]
     assert {"name": "tensor", "bytes": 3000 * 30} in cpu["live_at_peak_by"]["source"]
     assert {"name": "input", "bytes": 3000 * 1000} in cpu["live_at_peak_by"]["role"]
     assert tensalloc.load(tmp_path / "run.trace").to_dict() == report

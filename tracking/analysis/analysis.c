@@ -300,7 +300,7 @@ size_t analysis_allocate(struct analysis *analysis, struct device *device, struc
         usage_add(&account_on(around, device)->usage, bytes);
         /* Where a name nests within itself, the bytes count once. */
         struct row *row = &device->rows[around->name];
-        row->total += row->last_counted == event ? 0 : bytes;
+        row->total += row->last_counted == event ? 0 : min_size(bytes, SIZE_MAX - row->total);
         row->last_counted = event;
     }
     if (scope) {

@@ -96,8 +96,8 @@ struct device {
     size_t reserved;
     size_t peak_reserved;
 
-    /* The first of each is not kept up, and stands for the bytes that the others do not have. So a
-     * tensor that is never described costs nothing here. */
+    /* Entry 0 of each, for tensors and for no role, is never updated. A report works it out as the
+     * total less the other entries, so a tensor that is never described costs nothing here. */
     struct level sources[SOURCES];
     struct level roles[FIRST_ROLE + MAX_ROLES];
 
@@ -120,8 +120,8 @@ void device_destroy(struct device *device);
  */
 bool device_make_room(struct device *device, const struct places *places, size_t depth);
 
-/* Counts a buffer, and gives it its serial. `nest` is NULL for one from before the profile, which
- * takes no time on the timeline. */
+/* Counts a buffer, and gives it its serial. `nest` is NULL for a buffer from before the profile.
+ * Such a buffer raises the timeline's first point, and does not count as an event on it. */
 void device_add(struct device *device, struct charge *charge, const struct nest *nest,
                 struct moment now);
 void device_remove(struct device *device, const struct charge *charge, struct moment now);

@@ -31,8 +31,9 @@ struct names {
     name_id other; /* stands for every name past the limit */
 };
 
-/* Starts with the `count` names given, the last of which is `other`, and has room for `limit` more.
- * False if there is no memory; destroy it even then. */
+/* Makes a table that begins with `count` built-in names, and can take `limit` more. The last
+ * built-in name stands for all that come past the limit. False if there is no memory; destroy it
+ * even then. */
 bool names_init(struct names *names, const struct name_key *first, size_t count, size_t limit);
 void names_destroy(struct names *names);
 

@@ -240,7 +240,8 @@ static void take_device(struct report *report, struct device_report *out,
     take_labels(out->peak_labels, places, device->peak_site);
     out->failed_bytes = device->failed_bytes;
     out->failed_op = names_of_nest(report, &device->failed_nest);
-    out->knows_reserved = device->knows_reserved;
+    /* If more was alive than reserved, some of the device's allocators have not reported theirs. */
+    out->knows_reserved = device->knows_reserved && device->peak_reserved >= device->peak;
     out->peak_reserved = device->peak_reserved;
     take_ops(report, out, analysis, device);
     take_sites(report, out, places, device);

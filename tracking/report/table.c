@@ -76,7 +76,9 @@ static void write_remark(struct table *table, const char *lead, const char *text
 static void write_peak(struct table *table, const struct device_report *device) {
     text_printf(&table->out, "%s: peak %s (%zu bytes)\n", device->name,
                 ta_format_size(device->peak).text, device->peak);
-    write_path(table, device->peak_op);
+    if (device->peak > 0) {
+        write_path(table, device->peak_op);
+    }
     write_remark(table, "  line ", device->peak_labels[TA_LABEL_LINE - 1]);
     write_remark(table, "  module ", device->peak_labels[TA_LABEL_MODULE - 1]);
     write_remark(table, "  phase ", device->peak_labels[TA_LABEL_PHASE - 1]);
@@ -87,8 +89,8 @@ static void write_peak(struct table *table, const struct device_report *device) 
         text_printf(&table->out, "  after step %zu, the last to end\n", table->steps);
     }
     if (device->knows_reserved) {
-        text_printf(&table->out, "%s: at most %s reserved\n", device->name,
-                    ta_format_size(device->peak_reserved).text);
+        text_printf(&table->out, "%s: peak %s reserved, by the allocators that report it\n",
+                    device->name, ta_format_size(device->peak_reserved).text);
     }
     if (device->failed_bytes > 0) {
         text_printf(&table->out, "%s: a request for %s ran out of memory\n", device->name,

@@ -11,6 +11,7 @@
 struct birth {
     uint64_t id;
     uint64_t time;
+    bool is_mapped; /* and so left out, because no allocator would be asked for it */
 };
 
 struct lister {
@@ -25,6 +26,9 @@ struct lister {
 
 static void write_row(struct lister *lister, size_t buffer, size_t bytes) {
     const struct birth *birth = &lister->births[buffer];
+    if (birth->is_mapped) {
+        return;
+    }
     (void)fprintf(lister->out, "%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%zu\n", birth->id, birth->time,
                   lister->time, bytes);
 }
@@ -66,7 +70,9 @@ static bool list_event(void *context, const ta_profile *profile, const struct ev
         if (!ARRAY_RESERVE(lister->births, lister->capacity, event->buffer + 1)) {
             return no_memory_for("the buffer list");
         }
-        lister->births[event->buffer] = (struct birth){lister->buffers++, lister->time++};
+        bool is_mapped = analysis->buffers[event->buffer].charge.source == TA_SOURCE_MAPPED;
+        lister->births[event->buffer] =
+            (struct birth){lister->buffers++, lister->time++, is_mapped};
     }
     return !ferror(lister->out) || flush_export(lister->out) == TA_OK;
 }

@@ -1,6 +1,7 @@
 #include "tracking/trace/writer.h"
 
-#include <stdlib.h>
+#include "alloc/host/jemalloc_base.h"
+
 #include <string.h>
 #include <time.h>
 
@@ -12,13 +13,15 @@ static uint64_t nanoseconds(void) {
 
 struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis) {
     size_t path_size = strlen(path) + 1;
-    struct trace_writer *writer = calloc(1, sizeof *writer + path_size);
+    /* Not from malloc, which may be observed, and would count this as the program's. */
+    struct trace_writer *writer = record_alloc(sizeof *writer + path_size);
     if (!writer) {
         ta_set_error(TA_ERROR_OUT_OF_MEMORY, "out of memory: no room for a trace's writer");
         return NULL;
     }
+    *writer = (struct trace_writer){0};
     if (output_open(&writer->output, path) != TA_OK) {
-        free(writer);
+        record_free(writer);
         return NULL;
     }
     writer->analysis = analysis;
@@ -30,6 +33,11 @@ struct trace_writer *trace_writer_new(const char *path, const struct analysis *a
     writer->time = nanoseconds();
     memcpy(writer->path, path, path_size);
     return writer;
+}
+
+void trace_writer_free(struct trace_writer *writer) {
+    output_close(&writer->output);
+    record_free(writer);
 }
 
 static void define_texts(struct trace_writer *writer, enum record_type type,

@@ -20,8 +20,10 @@ struct trace_writer {
     char path[];
 };
 
-/* NULL with the error set. Close its output, then pass it to free(). */
+/* NULL with the error set. */
 struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis);
+/* Closes its output too, if that is still open. */
+void trace_writer_free(struct trace_writer *writer);
 
 /* Stamps the time on the record and appends it, after any text, shape or device that is new. */
 void trace_write(struct trace_writer *writer, struct record record);

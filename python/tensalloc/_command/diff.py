@@ -104,6 +104,10 @@ def _used_devices(run: Figures) -> list[str]:
     return [name for name, device in run.devices.items() if device.peak or device.failed_bytes]
 
 
+def _reserved_growth(old: Device, new: Device) -> int:
+    return 0 if old.reserved is None or new.reserved is None else new.reserved - old.reserved
+
+
 def _regressions(old: Device, new: Device, allowed: int) -> Iterator[str]:
     if new.failed_bytes and not old.failed_bytes:
         yield f"a request for {format_size(new.failed_bytes)} failed"
@@ -113,7 +117,8 @@ def _regressions(old: Device, new: Device, allowed: int) -> Iterator[str]:
         for name, op in new.ops.items()
         if name in old.ops
     ]
-    for growth, what in [(new.peak - old.peak, "the peak"), *sorted(growths, reverse=True)]:
+    peaks = (new.peak - old.peak, "the peak"), (_reserved_growth(old, new), "the reserved peak")
+    for growth, what in [*peaks, *sorted(growths, reverse=True)]:
         if growth > allowed:
             yield f"{what} grew by {format_size(growth)}, and {format_size(allowed)} is allowed"
 
@@ -127,6 +132,8 @@ def _describe(name: str, old: Device, new: Device, width: int) -> str:
             f"{name}: the peak went from {format_size(old.peak)} to {format_size(new.peak)} "
             f"({signed_size(change)}{share})\n"
         )
+    if growth := _reserved_growth(old, new):
+        heading += f"{name}: the reserved peak changed by {signed_size(growth)}\n"
     tables = (
         _op_rows(old.ops, new.ops),
         _size_rows("alive at the peak", old.holders, new.holders),

@@ -21,6 +21,7 @@ class Device(NamedTuple):
     holders: dict[str, int]
     leaks: dict[str, int]  # bytes a step, by op: lines move from one version to the next
     failed_bytes: int
+    reserved: int | None = None
 
 
 class Figures(NamedTuple):
@@ -92,4 +93,8 @@ def _device(device: _Field) -> Device:
         leaks[name] = leaks.get(name, 0) + leak.get("bytes_per_step").size()
     failure = device.get("failed_request")
     failed_bytes = 0 if failure.value is None else failure.get("bytes").size()
-    return Device(device.get("peak_bytes").size(), ops, holders, leaks, failed_bytes)
+    reserved = device.get("peak_reserved_bytes")
+    reserved_bytes = None if reserved.value is None else reserved.size()
+    return Device(
+        device.get("peak_bytes").size(), ops, holders, leaks, failed_bytes, reserved_bytes
+    )

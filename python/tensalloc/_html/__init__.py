@@ -71,6 +71,10 @@ def _device(name: str, device: Json, timeline: Json | None, rows: int) -> Json:
     kept = "peak_bytes", "peak_op", "peak_labels", "peak_step", "live_bytes", "failed_request"
     return {key: device[key] for key in kept} | {
         "name": name,
+        "peak_reserved_bytes": device["peak_reserved_bytes"],
+        "sources": device["live_at_peak_by"]["source"],
+        "roles": device["live_at_peak_by"]["role"],
+        "largest": device["largest_at_peak"][:rows],
         "ops": ops[:rows],
         "op_count": len(ops),
         "sites": sites,

@@ -268,6 +268,8 @@ function showSummary(device) {
   const place = [line, module, phase].filter(Boolean);
   const facts = [
     ["Peak", size(device.peak_bytes)],
+    device.peak_reserved_bytes !== null &&
+      ["Peak reserved, where reported", size(device.peak_reserved_bytes)],
     ["Alive at the end", size(device.live_bytes)],
     report.process && ["Peak RSS of the process", size(report.process.peak_rss_bytes)],
     report.step_count && ["Peak in step", count(device.peak_step)],
@@ -289,6 +291,20 @@ function showWarnings() {
       `A request for ${size(request.bytes)} on ${name} failed in ${opPath(request.op)}.`);
   byId("warnings").append(
     ...[...failures, ...report.warnings].map((text) => element("p", text, "warning")));
+}
+
+// As in the text report, each of these is shown only if it says more than the default.
+function showBuffers(device) {
+  for (const [id, title, usual] of [["sources", "source", "tensor"], ["roles", "role", "(none)"]]) {
+    const rows = device[id].some((row) => row.name !== usual) ? device[id] : [];
+    showTable(byId(id), [textColumn(title, "name"), sizeColumn("at the peak", "bytes")], rows);
+  }
+  const described = device.largest.some((each) => each.name ?? each.shape ?? each.dtype ?? each.role);
+  showTable(byId("largest"), [
+    textColumn("largest buffers", "name"), textColumn("shape", "shape"), textColumn("dtype", "dtype"),
+    textColumn("role", "role"), textColumn("op", "op"), sizeColumn("size", "bytes"),
+  ], described ? device.largest.map((each) =>
+    ({ ...each, shape: each.shape && `[${each.shape.join(", ")}]` })) : [], "bytes");
 }
 
 function showLeaks(device) {
@@ -356,6 +372,7 @@ function showDevice(device) {
     grouping = chosen;
     showTreemap(device, grouping);
   });
+  showBuffers(device);
   showLeaks(device);
   showSteps(device);
   showOps(device);

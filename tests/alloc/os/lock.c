@@ -80,6 +80,11 @@ Test(lock, may_be_taken_in_order_and_dropped_in_any) {
     cr_assert(thread_holds_no_lock());
 }
 
+Test(lock, of_the_profiler_may_be_taken_by_a_malloc_under_a_solitary_one) {
+    take_both(RANK_SOLITARY, RANK_PROFILER);
+    cr_assert(thread_holds_no_lock());
+}
+
 Test(lock, against_the_order_aborts, ABORTS) { take_both(RANK_HEAP, RANK_PROFILER); }
 
 Test(lock, of_a_second_heap_aborts, ABORTS) { take_both(RANK_HEAP, RANK_HEAP); }

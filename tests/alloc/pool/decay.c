@@ -118,8 +118,12 @@ Test(decay, tries_again_when_its_thread_could_not_start) {
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, (size_t)1 << 47);
     pthread_setattr_default_np(&attributes);
+    /* As if this one had asked for the thread while it was failing to start. */
+    ta_allocator *other = ta_pool_new(ta_jemalloc(), NULL);
+    as_pool(other)->watched = true;
     ta_free(ta_host(), alloc_stamped(ta_host(), 100 * MIB));
-    cr_assert(is_unwatched(ta_host()));
+    cr_assert(is_unwatched(ta_host()) && is_unwatched(other));
+    ta_release(other);
     pthread_attr_setstacksize(&attributes, 8 * MIB);
     pthread_setattr_default_np(&attributes);
     pthread_attr_destroy(&attributes);

@@ -10,7 +10,15 @@
 
 enum { CHUNKS = 4 };
 
-TestSuite(release, .disabled = SANITIZED);
+static struct heap *locked_heap;
+
+static void unlock_heap(void) {
+    if (locked_heap) {
+        lock_release(&locked_heap->lock);
+    }
+}
+
+TestSuite(release, .fini = unlock_heap, .disabled = SANITIZED);
 
 /* A new pool whose first chunks are filled exactly by buffers of the given sizes. The heap is
  * used directly, because the pool would pad them. It has five warm chunks, and is left locked. */
@@ -22,6 +30,7 @@ static struct heap *heap_with(const size_t *sizes, size_t count, struct span **s
     }
     ta_free(pool, alloc_stamped(pool, CHUNKS * CHUNK));
     lock_acquire(&heap->lock);
+    locked_heap = heap;
     for (size_t i = 0; i < count; i++) {
         CHECK(heap_reserve_spans(heap, 2));
         spans[i] = heap_take(heap, sizes[i], i == 0 ? CHUNK : GRANULE);

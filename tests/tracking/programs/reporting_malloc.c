@@ -14,7 +14,14 @@ void __libc_free(void *ptr);
 
 static ta_observer *observer;
 
+static ta_allocator *placed;
+
 static void *reported(void *ptr, size_t size) {
+    /* A report may take a sample, and so a heap's lock. This takes it every time, and hangs if the
+     * pool has called malloc with the lock held. */
+    if (placed) {
+        ta_get_stats(placed, &(ta_stats){.struct_size = sizeof(ta_stats)});
+    }
     if (observer && ptr && ta_observe_alloc(observer, ptr, size) != TA_OK) {
         abort();
     }
@@ -74,6 +81,11 @@ int main(int argc, char **argv) {
     }
     ta_scope_end(outer);
     ta_profile_end(profile);
+
+    placed = ta_numa_new("interleave", NULL); /* NULL in a sandbox that forbids binding */
+    if (placed && !ta_alloc(placed, 1 << 20, 0)) {
+        return 1;
+    }
     char *json = ta_profile_json(profile);
     return json && fputs(json, stdout) >= 0 ? 0 : 1;
 }
