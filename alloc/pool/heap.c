@@ -178,6 +178,7 @@ static size_t unmapped_neighbours(const struct span *span) {
 struct span *heap_convert(struct heap *heap, struct span *hole, struct range part,
                           enum span_state state) {
     enum span_state was = hole->state;
+    assert(state != SPAN_USED && state <= SPAN_FENCE);
     assert(was != state && ((uintptr_t)part.start | part.size) % GRANULE == 0);
     struct span *span =
         isolate(heap, &heap->holes[was], hole, (size_t)(part.start - hole->start), part.size);

@@ -1,7 +1,7 @@
 /* Sizes, lists of NUMA nodes, the environment's options and the benchmark's command line. */
 #include "bench/control/options.h"
 #include "alloc/numa/node_set.h"
-#include "alloc/pool/pool.h"
+#include "alloc/pool/options.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <getopt.h>

@@ -38,7 +38,7 @@ static const struct layout {
     [RECORD_MISS] = {0},
 };
 
-_Static_assert((int)MAX_SHAPE_BYTES <= (int)MAX_NAME_BYTES, "a shape must fit where a text does");
+_Static_assert(MAX_NAME_BYTES - MAX_SHAPE_BYTES >= 0, "a shape must fit where a text does");
 
 bool record_is_timed(enum record_type type) { return layouts[type].timed; }
 
