@@ -1,5 +1,6 @@
 /* Sizes, lists of NUMA nodes, the environment's options and the benchmark's command line. */
 #include "bench/control/options.h"
+#include "alloc/compiler.h"
 #include "alloc/numa/node_set.h"
 #include "alloc/pool/options.h"
 #include "tests/fuzz/fuzz.h"
