@@ -15,7 +15,8 @@ enum {
     WINDOW_SEEDS = 24, /* the largest warm holes tried as part of a window */
     WINDOW_SPANS = 16, /* the most holes in a window */
     DONOR_SAMPLES = 16,
-    COLLAPSE_COST = 16, /* the chunks that could be moved in the time that one collapse takes */
+    COLLAPSE_COST =
+        4, /* a collapse counts as warming this many chunks; 16 measures about the same */
 };
 #define LARGE_BUFFER (32 * MIB)
 #define SMALL_STEP (128 * KIB)
