@@ -99,13 +99,15 @@ static void change_levels(struct device *device, const struct charge *charge, si
     device->live += change;
 }
 
-struct point device_last_point(const struct device *device) {
-    struct point point = device->highest;
+void device_last_point(const struct device *device, struct point *point) {
+    *point = device->highest;
     for (name_id id = device->first_holder; id != NO_NAME; id = device->rows[id].next_holder) {
         const struct row *row = &device->rows[id];
-        point_consider(&point, id, level_at(&row->at_highest, device->highest_epoch, row->held));
+        size_t bytes = level_at(&row->at_highest, device->highest_epoch, row->held);
+        if (bytes > point->held[POINT_HOLDERS - 1]) {
+            point_consider(point, id, bytes);
+        }
     }
-    return point;
 }
 
 /* Puts the level that a change has left on the timeline. */
@@ -113,8 +115,8 @@ static void plot(struct device *device, bool takes_time, struct moment now) {
     device->events += takes_time;
     bool new_stretch = device->events == timeline_boundary(&device->timeline);
     if (new_stretch) {
-        struct point finished = device_last_point(device);
-        timeline_add(&device->timeline, &finished);
+        device_last_point(device, &device->timeline.points[device->timeline.count]);
+        timeline_add(&device->timeline);
     }
     if (new_stretch || device->live > device->highest.bytes) {
         device->highest.event = device->events;

@@ -137,7 +137,7 @@ static inline bool was_alive_at_peak(const struct device *device, const struct c
     return charge->serial <= device->peak_serial;
 }
 
-/* The point for the stretch under way. */
-struct point device_last_point(const struct device *device);
+/* Fills in the point for the stretch under way. */
+void device_last_point(const struct device *device, struct point *point);
 
 #endif

@@ -36,9 +36,8 @@ bool timeline_init(struct timeline *timeline) {
     return ARRAY_RESERVE(timeline->points, timeline->capacity, 2);
 }
 
-void timeline_add(struct timeline *timeline, const struct point *point) {
-    timeline->points[timeline->count++] = *point;
-    if (timeline->count == MAX_POINTS ||
+void timeline_add(struct timeline *timeline) {
+    if (++timeline->count == MAX_POINTS ||
         !ARRAY_RESERVE(timeline->points, timeline->capacity, timeline->count + 1)) {
         timeline->count /= 2;
         timeline->stride *= 2;
@@ -50,12 +49,17 @@ void timeline_add(struct timeline *timeline, const struct point *point) {
 }
 
 void point_consider(struct point *point, name_id holder, size_t bytes) {
-    for (size_t i = POINT_HOLDERS; i > 0 && bytes > point->held[i - 1]; i--) {
-        if (i < POINT_HOLDERS) {
-            point->holders[i] = point->holders[i - 1];
-            point->held[i] = point->held[i - 1];
-        }
-        point->holders[i - 1] = holder;
-        point->held[i - 1] = bytes;
+    /* Most points list only a few holders, so this starts at the largest and stops at the last. */
+    size_t i = 0;
+    while (i < POINT_HOLDERS && bytes <= point->held[i]) {
+        i++;
+    }
+    for (; i < POINT_HOLDERS && bytes > 0; i++) {
+        name_id displaced = point->holders[i];
+        size_t displaced_bytes = point->held[i];
+        point->holders[i] = holder;
+        point->held[i] = bytes;
+        holder = displaced;
+        bytes = displaced_bytes;
     }
 }

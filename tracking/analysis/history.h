@@ -47,7 +47,8 @@ bool steps_init(struct steps *steps);
 bool timeline_init(struct timeline *timeline);
 
 void steps_add(struct steps *steps, struct step step);
-void timeline_add(struct timeline *timeline, const struct point *point);
+/* Adds the point that the caller has filled in at `points[count]`, where there is always room. */
+void timeline_add(struct timeline *timeline);
 
 /* The event with which the next stretch begins. */
 static inline uint64_t timeline_boundary(const struct timeline *timeline) {

@@ -225,7 +225,7 @@ static void take_history(struct report *report, struct device_report *out,
             (struct step_figures){step, names_of_path(report, places, step.peak_path)};
     }
     memcpy(out->points, device->timeline.points, device->timeline.count * sizeof *out->points);
-    out->points[device->timeline.count] = device_last_point(device);
+    device_last_point(device, &out->points[device->timeline.count]);
     out->point_count = device->timeline.count + 1;
 }
 
