@@ -37,7 +37,8 @@ bool timeline_init(struct timeline *timeline) {
 }
 
 void timeline_add(struct timeline *timeline) {
-    if (++timeline->count == MAX_POINTS ||
+    timeline->count++;
+    if (timeline->count == MAX_POINTS ||
         !ARRAY_RESERVE(timeline->points, timeline->capacity, timeline->count + 1)) {
         timeline->count /= 2;
         timeline->stride *= 2;
