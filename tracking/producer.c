@@ -1,5 +1,6 @@
 #include "tracking/producer.h"
 
+#include "tracking/clock.h"
 #include "tracking/report/report.h"
 #include "tracking/sample.h"
 #include "tracking/scope.h"
@@ -120,6 +121,7 @@ bool producer_count_allocation(struct producer *producer, struct buffer *buffer)
     ta_profile *profile = profile_now();
     struct scope *scope = current_scope();
     size_t size = buffer->requested;
+    clock_read_if_due(profile, producer->device);
     buffer->number =
         analysis_allocate(&profile->analysis, producer->device, scope, size, producer->source);
     if (UNLIKELY(buffer->number == NO_BUFFER)) {
@@ -135,8 +137,9 @@ void producer_count_free(const struct buffer *buffer) {
     assert(profiler_is_entered() && profile_now());
     ta_profile *profile = profile_now();
     if (LIKELY(is_counted(buffer))) {
-        sample_before_free(profile, profile->analysis.buffers[buffer->number].device,
-                           buffer->requested);
+        const struct device *device = profile->analysis.buffers[buffer->number].device;
+        sample_before_free(profile, device, buffer->requested);
+        clock_read_if_due(profile, device);
         analysis_free(&profile->analysis, buffer->number);
         TRACE(profile, RECORD_FREE, buffer->number);
         count_traffic(buffer->requested);
@@ -164,6 +167,7 @@ void producer_count_miss(void) {
 void producer_count_reserved(struct producer *producer, ta_profile *profile, size_t change) {
     assert(profiler_is_entered() && producer->device);
     struct device *device = producer->device;
+    clock_read(profile);
     device_set_reserved(device, device->reserved + change);
     TRACE(profile, RECORD_RESERVED, device->number, device->reserved);
 }
@@ -172,6 +176,7 @@ bool producer_count_failure(struct producer *producer, size_t size, struct headr
     assert(profiler_is_entered() && producer->device);
     ta_profile *profile = profile_now();
     struct scope *scope = current_scope();
+    clock_read(profile);
     if (!analysis_refuse(&profile->analysis, producer->device, scope, size, headroom)) {
         return false;
     }

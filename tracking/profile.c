@@ -2,6 +2,7 @@
 
 #include "alloc/error.h"
 #include "alloc/sized_struct.h"
+#include "tracking/clock.h"
 #include "tracking/producer.h"
 #include "tracking/sample.h"
 #include "tracking/scope.h"
@@ -83,6 +84,7 @@ static bool activate(ta_profile *profile) {
     if (!taken && profile->analysis.is_imported) {
         TRACE(profile, RECORD_IMPORTED, 0);
     }
+    clock_start(profile);
     bool begun = !taken && producers_join(profile);
     if (begun) {
         atomic_store(&active_profile, profile);
@@ -110,8 +112,7 @@ ta_profile *ta_profile_begin(const ta_profile_options *options) {
     profile->flags = chosen.flags;
     profile->analysis.is_imported = chosen.flags & TA_PROFILE_IMPORTED;
     if (chosen.trace_path) {
-        bool is_timed = !(chosen.flags & TA_PROFILE_UNTIMED);
-        profile->trace = trace_writer_new(chosen.trace_path, &profile->analysis, is_timed);
+        profile->trace = trace_writer_new(chosen.trace_path, &profile->analysis);
     }
     if ((chosen.trace_path && !profile->trace) || !activate(profile)) {
         ta_profile_free(profile);
@@ -128,6 +129,7 @@ ta_error ta_profile_step(ta_profile *profile) {
     profiler_enter();
     bool active = profile_now() == profile;
     if (active) {
+        clock_read(profile);
         analysis_step(&profile->analysis);
         TRACE(profile, RECORD_STEP, 0);
     }
@@ -141,8 +143,8 @@ ta_error ta_profile_set_time(ta_profile *profile, uint64_t nanoseconds) {
     }
     profiler_enter();
     bool allowed = profile_now() == profile && profile->analysis.is_imported;
-    if (allowed && profile->trace && nanoseconds > profile->trace->given_time) {
-        profile->trace->given_time = nanoseconds;
+    if (allowed) {
+        analysis_set_time(&profile->analysis, nanoseconds);
     }
     profiler_leave();
     return allowed ? TA_OK
@@ -181,6 +183,7 @@ void ta_profile_end(ta_profile *profile) {
     profiler_enter();
     if (profile && profile_now() == profile) {
         sample_last(profile);
+        clock_read(profile);
         analysis_end(&profile->analysis);
         TRACE(profile, RECORD_END, 0);
         if (profile->trace) {

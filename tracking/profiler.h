@@ -27,12 +27,20 @@ struct sampler {
     struct mapped_probe mapped;
 };
 
+/* What clock.h keeps for it. */
+struct clock {
+    uint64_t start;
+    uint64_t tick; /* the coarse clock, when it was last looked at */
+    bool times_each_event;
+};
+
 struct ta_profile {
     struct analysis analysis;
     ta_scope *spare_handles; /* ended handles, which scope.c reuses while the profile is active */
     int rank;
     uint64_t flags;
     struct sampler sampler;
+    struct clock clock;
     struct trace_writer *trace; /* NULL if it writes none */
     char flaw[FLAW_BYTES];      /* if it was read from a trace: what that lacked, or "" */
 };

@@ -2,6 +2,7 @@
 
 #include "alloc/os/os.h"
 #include "alloc/pool/pool.h"
+#include "tracking/clock.h"
 
 #include <errno.h>
 #include <tensalloc/host.h>
@@ -169,6 +170,7 @@ static void record(ta_profile *profile, struct sample sample) {
     struct sampler *sampler = &profile->sampler;
     if (sample.rss > 0) {
         probe_mapped_buffers(profile, &sample);
+        clock_read(profile);
         analysis_sample(&profile->analysis, sample, sampler->repeats);
         TRACE(profile, RECORD_SAMPLE, sample.rss, sample.peak_rss, sample.shared, sample.file,
               sample.held, sample.left_out, sampler->repeats);

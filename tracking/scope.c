@@ -4,6 +4,7 @@
 #include "alloc/error.h"
 #include "alloc/hooks.h"
 #include "alloc/os/os.h"
+#include "tracking/clock.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -177,6 +178,7 @@ static struct scope *open_scope(const struct stack *stack, const char *text, ta_
     struct scope *scope =
         name == NO_NAME ? NULL : analysis_open(&profile->analysis, parent, name, kind);
     if (scope && UNLIKELY(profile->trace)) {
+        clock_read_for_trace(profile);
         trace_write_thread(profile->trace, stack->thread);
         TRACE(profile, kind == TA_SCOPE_OP ? RECORD_OPEN_OP : RECORD_OPEN_USER, scope_field(parent),
               name);
@@ -297,6 +299,7 @@ void ta_scope_end(ta_scope *scope) {
     }
     ta_profile *profile = profile_now();
     if (profile && !scope->attached && scope->scope->open) {
+        clock_read_for_trace(profile);
         analysis_close(&profile->analysis, scope->scope);
         TRACE(profile, RECORD_CLOSE, scope_field(scope->scope));
     }

@@ -39,12 +39,12 @@ enum {
     /* Buffers that are alive when the profile begins are left out, and count as unseen memory that
      * was there from the start. This is for a forked child, whose parent counts them. */
     TA_PROFILE_ONLY_NEW = 2,
-    /* The trace gets no times, which only the export to Perfetto needs. That saves reading the
-     * clock at each event. */
+    /* The trace's events are not timed one by one, which only the export to Perfetto needs. They
+     * get the times that a profile without a trace has, which are good to a few milliseconds. */
     TA_PROFILE_UNTIMED = 4,
     /* The events are a record of another process, which tells the op of each buffer but not where
      * ops began and ended. This process is not sampled, and each scope's calls, peak, scratch and
-     * retained bytes are reported as unknown. The trace's times come from ta_profile_set_time.
+     * retained bytes are reported as unknown. Its times come from ta_profile_set_time.
      * Buffers reported between the two TA_MOMENT_LOADING_* are the record's first state: they have
      * their ops and labels, but are never taken for a leak or for the cause of the peak. */
     TA_PROFILE_IMPORTED = 8,

@@ -1,7 +1,6 @@
 /* Samples of the real process: its peaks, imports, mapped pages and children. Each test ends by
  * checking that the trace gives the same report. */
 #include "tests/tracking/fixture.h"
-#include "tracking/trace/replay.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -280,16 +279,4 @@ Test(samples, leave_alone_a_file_that_has_taken_their_number) {
     ta_profile_end(profile);
     assert_size(coverage->count, before + 1);
     CHECK(read(number, &(char){0}, 1) == 1);
-}
-
-Test(samples, an_untimed_trace_has_the_same_figures_and_no_clock) {
-    begin_with(TA_PROFILE_UNTIMED);
-    give(take_in("op", "a.py:1", MIB));
-    ta_profile_end(profile);
-    struct replay replay;
-    CHECK(replay_open(&replay, path) && replay_records(&replay) == REPLAY_OVER);
-    assert_size(replay.clock, 0);
-    assert_size(analysis_host(replay.analysis)->peak, MIB);
-    input_close(&replay.input);
-    ta_profile_free(replay.profile);
 }

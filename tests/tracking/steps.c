@@ -71,7 +71,8 @@ Test(steps, memory_does_not_grow_with_the_run, .disabled = SANITIZED) {
         ta_profile_step(profile);
         early = step == 100 ? mallinfo2().uordblks + mallinfo2().hblkhd : early;
     }
-    assert_at_most(mallinfo2().uordblks + mallinfo2().hblkhd, early + 3 * MIB);
+    size_t full_lists = MAX_STEP_ENTRIES * sizeof(struct step) + MAX_POINTS * sizeof(struct point);
+    assert_at_most(mallinfo2().uordblks + mallinfo2().hblkhd, early + full_lists);
 }
 
 /* ---- Leaks. Each pattern gives the bytes that one site holds at the end of a step. ---- */

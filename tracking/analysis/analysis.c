@@ -43,10 +43,6 @@ void analysis_destroy(struct analysis *analysis) {
     searches_destroy(&analysis->searches);
 }
 
-static struct moment now(const struct analysis *analysis) {
-    return (struct moment){analysis->steps, &analysis->coverage};
-}
-
 struct device *analysis_device(struct analysis *analysis, struct device_id id) {
     struct device **link = &analysis->devices;
     while (*link && device_id_compare((*link)->id, id) < 0) {
@@ -56,7 +52,7 @@ struct device *analysis_device(struct analysis *analysis, struct device_id id) {
         return *link;
     }
     struct device *device =
-        analysis->device_count < MAX_DEVICES ? device_new(id, now(analysis)) : NULL;
+        analysis->device_count < MAX_DEVICES ? device_new(id, analysis_now(analysis)) : NULL;
     if (device) {
         device->number = analysis->device_count++;
         analysis->device_by_number[device->number] = device;
@@ -257,7 +253,7 @@ static ALWAYS_INLINE size_t keep(struct analysis *analysis, struct device *devic
     buffer->device = device;
     buffer->scope = scope;
     buffer->charge = charge;
-    device_add(device, &buffer->charge, nest, now(analysis));
+    device_add(device, &buffer->charge, nest, analysis_now(analysis));
     return number;
 }
 
@@ -320,7 +316,7 @@ void analysis_free(struct analysis *analysis, size_t number) {
     analysis->events++;
     struct scope *innermost = scope_or_open_ancestor(buffer->scope);
     bool is_scratch = innermost && innermost->in_op;
-    device_remove(buffer->device, &buffer->charge, is_scratch, now(analysis));
+    device_remove(buffer->device, &buffer->charge, is_scratch, analysis_now(analysis));
     /* Each of these scopes was open when the buffer was made, so it already has an account on the
      * device, and account_on cannot fail. */
     for (struct scope *scope = innermost; scope; scope = enclosing(scope)) {
@@ -377,11 +373,24 @@ bool analysis_next_at_peak(const struct analysis *analysis, const struct device 
 
 /* ---- The process ---- */
 
+void analysis_set_time(struct analysis *analysis, uint64_t time) {
+    if (time <= analysis->time) {
+        return;
+    }
+    if (UNLIKELY(reading_is_due(analysis->time, time))) {
+        for (struct device *device = analysis->devices; device; device = device->next) {
+            struct reading reading = device_reading(device, analysis_now(analysis), time);
+            readings_add(&device->readings, &reading);
+        }
+    }
+    analysis->time = time;
+}
+
 void analysis_step(struct analysis *analysis) {
     analysis->steps++;
     coverage_end_step(&analysis->coverage);
     for (struct device *device = analysis->devices; device; device = device->next) {
-        device_end_step(device, &analysis->places, analysis->steps);
+        device_end_step(device, &analysis->places, analysis_now(analysis));
     }
 }
 

@@ -1,7 +1,7 @@
 /* The analysis: turns a sequence of events into the figures of docs/figures.md.
  *
- * It knows nothing of threads, locks, addresses or clocks. The live profiler and the trace reader
- * both feed it, so the same events give the same figures. */
+ * It knows nothing of threads, locks or addresses, and reads no clock. The live profiler and the
+ * trace reader both feed it, so the same events give the same figures. */
 #ifndef TRACKING_ANALYSIS_ANALYSIS_H
 #define TRACKING_ANALYSIS_ANALYSIS_H
 
@@ -78,6 +78,7 @@ struct analysis {
     struct nest nest; /* of the allocation being counted */
     uint64_t events;  /* allocations, frees, and the beginnings and ends of scopes */
     size_t steps;
+    uint64_t time;           /* in nanoseconds from the start; it stays 0 if no times are known */
     uint64_t missed;         /* buffers that the live profiler had no memory to count */
     bool is_imported;        /* as TA_PROFILE_IMPORTED says */
     bool has_complete_roles; /* as ta_describe_the_rest says */
@@ -93,6 +94,10 @@ bool analysis_init(struct analysis *analysis);
 /* Closes the open scopes, and lets go of those of the live buffers. No event may follow. */
 void analysis_end(struct analysis *analysis);
 void analysis_destroy(struct analysis *analysis);
+
+static inline struct moment analysis_now(const struct analysis *analysis) {
+    return (struct moment){analysis->steps, analysis->time, &analysis->coverage};
+}
 
 /* Finds or adds a device. NULL on failure, or past MAX_DEVICES. */
 struct device *analysis_device(struct analysis *analysis, struct device_id id);
@@ -149,6 +154,8 @@ bool analysis_next_at_peak(const struct analysis *analysis, const struct device 
 
 /* ---- The process ---- */
 
+/* Gives the time of the events that follow. A time before the last is ignored. */
+void analysis_set_time(struct analysis *analysis, uint64_t time);
 void analysis_step(struct analysis *analysis);
 /* `repeats` is as for coverage_add. */
 void analysis_sample(struct analysis *analysis, struct sample sample, size_t repeats);

@@ -19,7 +19,8 @@ struct device *device_new(struct device_id id, struct moment now) {
     device_id_name(id, device->name);
     device->first_holder = NO_NAME;
     device->peak_step = now.steps + 1;
-    device->highest = (struct point){.step = now.steps + 1, .rss = now.coverage->end.rss};
+    device->highest =
+        (struct point){.time = now.time, .step = now.steps + 1, .rss = now.coverage->end.rss};
     return device;
 }
 
@@ -121,6 +122,21 @@ void device_last_point(const struct device *device, struct point *point) {
     }
 }
 
+struct reading device_reading(const struct device *device, struct moment now, uint64_t until) {
+    struct point point = {.event = device->events,
+                          .time = now.time,
+                          .step = now.steps + 1,
+                          .bytes = device->live,
+                          .rss = now.coverage->end.rss,
+                          .reserved = device->reserved};
+    for (name_id id = device->first_holder; id != NO_NAME; id = device->rows[id].next_holder) {
+        if (device->rows[id].held > point.holders.held[MAX_HOLDERS - 1]) {
+            holders_consider(&point.holders, id, device->rows[id].held);
+        }
+    }
+    return (struct reading){point, until};
+}
+
 /* Puts the level that a change has left on the timeline. */
 static void plot(struct device *device, bool takes_time, struct moment now) {
     device->events += takes_time;
@@ -135,6 +151,7 @@ static void plot(struct device *device, bool takes_time, struct moment now) {
     device->highest.reserved = max_size(device->highest.reserved, device->reserved);
     if (new_stretch || device->live > device->highest.bytes) {
         device->highest.event = device->events;
+        device->highest.time = now.time;
         device->highest.step = now.steps + 1;
         device->highest.bytes = device->live;
         device->highest.rss = now.coverage->end.rss;
@@ -243,6 +260,7 @@ static NOINLINE void keep_freed(struct device *device, const struct charge *char
     if (slot < PLOTTED_ROLES) {
         changes_from(device, charge->event)->bytes[slot] += charge->bytes;
         changes_from(device, freed.end)->bytes[slot] -= charge->bytes;
+        readings_add_lifetime(&device->readings, charge->event, freed.end, slot, charge->bytes);
     }
     if (belongs_in_excerpt(charge->bytes, device->peak)) {
         excerpts_add(&device->excerpts, &freed, device->peak_event);
@@ -266,8 +284,9 @@ void device_remove(struct device *device, const struct charge *charge, bool is_s
     remove_from_origin(device, charge);
     change_levels(device, charge, -charge->bytes, now.steps);
     plot(device, true, now);
-    /* Most small buffers come and go between two points, and so after the peak too. */
-    if (charge->event <= device->highest.event || charge->bytes >= SMALLEST_IN_EXCERPT) {
+    /* Most small buffers come and go between two points and readings, and so after the peak too. */
+    if (charge->event <= device->highest.event || charge->event <= device->readings.last_event ||
+        charge->bytes >= SMALLEST_IN_EXCERPT) {
         keep_freed(device, charge, is_scratch, now.steps);
     }
 }
@@ -311,14 +330,16 @@ bool device_refuse(struct device *device, const struct places *places, struct fa
     return true;
 }
 
-void device_end_step(struct device *device, struct places *places, size_t step) {
+void device_end_step(struct device *device, struct places *places, struct moment now) {
     name_id path = nest_path(&device->step_nest, 0, places);
-    steps_add(&device->steps, (struct step){.first = step,
+    steps_add(&device->steps, (struct step){.first = now.steps,
                                             .count = 1,
                                             .peak = device->step_peak,
                                             .peak_path = path == NO_NAME ? PATH_OTHER : path,
                                             .peak_reserved = device->step_peak_reserved,
-                                            .live = device->live});
+                                            .live = device->live,
+                                            .event = device->events,
+                                            .time = now.time});
     device->step_peak_reserved = device->reserved;
     device->step_peak = device->live;
     device->step_nest.depth = 0;

@@ -9,6 +9,7 @@
 #include "tracking/analysis/lifetimes.h"
 #include "tracking/analysis/origin.h"
 #include "tracking/analysis/places.h"
+#include "tracking/analysis/readings.h"
 #include "tracking/analysis/trend.h"
 
 /* A count of bytes as it was at a moment of interest, such as the peak.
@@ -121,11 +122,14 @@ struct device {
      * ever alive, so that a free cannot fail. */
     struct lifetimes freed_since_peak;
     struct excerpts excerpts;
+
+    struct readings readings; /* last, since most of it is seldom touched */
 };
 
 /* The process as a whole, when something happens on a device. */
 struct moment {
     size_t steps; /* that have ended */
+    uint64_t time;
     const struct coverage *coverage;
 };
 
@@ -156,7 +160,7 @@ void device_set_reserved(struct device *device, size_t bytes);
 /* Completes `failure` with the device's figures, and keeps it. False if there is no memory. */
 bool device_refuse(struct device *device, const struct places *places, struct failure failure,
                    const struct nest *nest);
-void device_end_step(struct device *device, struct places *places, size_t step);
+void device_end_step(struct device *device, struct places *places, struct moment now);
 
 struct progress device_progress(const struct device *device, const struct coverage *coverage);
 
@@ -173,5 +177,7 @@ static inline size_t plotted_slot(const struct lifetime *buffer) {
 
 /* Fills in the point for the stretch under way. */
 void device_last_point(const struct device *device, struct point *point);
+/* The present level, without its roles. */
+struct reading device_reading(const struct device *device, struct moment now, uint64_t until);
 
 #endif

@@ -13,6 +13,8 @@ static struct step joined(struct step earlier, struct step later) {
     both.count = earlier.count + later.count;
     both.peak_reserved = max_size(earlier.peak_reserved, later.peak_reserved);
     both.live = later.live;
+    both.event = later.event;
+    both.time = later.time;
     return both;
 }
 

@@ -16,7 +16,10 @@ struct step {
     size_t peak;
     name_id peak_path;
     size_t peak_reserved;
-    size_t live; /* at its end */
+    /* These three are of its end. */
+    size_t live;
+    uint64_t event;
+    uint64_t time;
 };
 
 struct steps {
@@ -47,6 +50,7 @@ static inline void role_bytes_add(struct role_bytes *sum, const struct role_byte
 /* The highest moment of a stretch of allocations and frees. */
 struct point {
     uint64_t event;
+    uint64_t time;
     size_t step;
     size_t bytes;
     size_t rss;

@@ -59,8 +59,8 @@ static struct holdings take_roles(struct report *report, const struct source *so
     return merged(roles, temporary + 1);
 }
 
-/* Turns the points' changes into levels. A buffer joins those only when it is freed, since its role
- * may change until then, so the live ones are added here. */
+/* Turns the changes in points and readings into levels. A buffer joins those only when it is freed,
+ * since its role may change until then, so the live ones are added here. */
 static void take_roles_over_time(struct device_report *out, const struct source *source) {
     const struct analysis *analysis = source->analysis;
     struct lifetime buffer;
@@ -71,9 +71,16 @@ static void take_roles_over_time(struct device_report *out, const struct source 
         if (slot < PLOTTED_ROLES && first < out->point_count) {
             out->points[first].roles.bytes[slot] += buffer.charge.bytes;
         }
+        first = first_reading_from(&source->device->readings, buffer.charge.event);
+        if (slot < PLOTTED_ROLES && first < out->reading_count) {
+            out->readings[first].point.roles.bytes[slot] += buffer.charge.bytes;
+        }
     }
     for (size_t i = 1; i < out->point_count; i++) {
         role_bytes_add(&out->points[i].roles, &out->points[i - 1].roles);
+    }
+    for (size_t i = 1; i < out->reading_count; i++) {
+        role_bytes_add(&out->readings[i].point.roles, &out->readings[i - 1].point.roles);
     }
     size_t count = analysis->has_complete_roles ? analysis->descriptions.roles.count : 0;
     for (name_id slot = 0; slot < min_size(count, PLOTTED_ROLES); slot++) {

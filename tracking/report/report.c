@@ -176,6 +176,19 @@ static void take_history(struct report *report, struct device_report *out,
     out->point_count = device->timeline.count + 1;
 }
 
+static void take_readings(struct report *report, struct device_report *out,
+                          const struct analysis *analysis, const struct device *device) {
+    const struct readings *readings = &device->readings;
+    out->readings = report_array(report, readings->count + 1, sizeof *out->readings);
+    if (!out->readings) {
+        return;
+    }
+    memcpy(out->readings, readings->items, readings->count * sizeof *out->readings);
+    out->readings[readings->count] = device_reading(device, analysis_now(analysis), analysis->time);
+    out->readings[readings->count].point.roles = readings->later;
+    out->reading_count = readings->count + 1;
+}
+
 static struct holdings take_holders(struct report *report, const struct holders *holders,
                                     const struct names *names) {
     struct holding *items = report_array(report, MAX_HOLDERS, sizeof *items);
@@ -217,6 +230,7 @@ static void take_device(struct report *report, struct device_report *out,
     }
     take_sources(report, out, device);
     take_history(report, out, places, device);
+    take_readings(report, out, analysis, device);
     report_take_buffers(report, out, analysis, device);
     report_take_leaks(report, out, analysis, device);
     report_take_advice(report, out, analysis, device);
@@ -226,6 +240,7 @@ bool report_take(struct report *report, const struct analysis *analysis) {
     *report = (struct report){.rank = -1,
                               .events = analysis->events,
                               .steps = analysis->steps,
+                              .time = analysis->time,
                               .is_imported = analysis->is_imported,
                               .coverage = analysis->coverage,
                               .name_count = analysis->places.names.count};

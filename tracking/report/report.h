@@ -113,7 +113,7 @@ struct advice {
     size_t peak;
 };
 
-/* Lists other than the steps and the points come largest first. */
+/* Lists other than the steps, the points and the readings come largest first. */
 struct device_report {
     const char *name;
     size_t live;
@@ -145,6 +145,8 @@ struct device_report {
     bool has_doubt;       /* something grew that may or may not be a leak */
     struct point *points; /* their roles are levels, not changes */
     size_t point_count;
+    struct reading *readings; /* the same; the last is the level at the report */
+    size_t reading_count;
     const char *plotted_roles[PLOTTED_ROLES]; /* the names of those; NULL after the last */
     struct failure_figures failed;
     struct advice *advice; /* the greatest saving first */
@@ -164,6 +166,7 @@ struct report {
     char shortfall[128]; /* a second warning, if the profiler missed buffers; or "" */
     uint64_t events;
     size_t steps;
+    uint64_t time; /* 0 if no times are known */
     bool is_imported;
     struct coverage coverage;
     struct growth growth;

@@ -334,6 +334,7 @@ enum replay_stop replay_records(struct replay *replay) {
     replay->profile->flaw[0] = '\0';
     struct record record;
     while (input_next(input, &record)) {
+        analysis_set_time(replay->analysis, replay->clock + record.elapsed);
         if (record.type == RECORD_END) {
             replay->clock += record.elapsed;
             return REPLAY_OVER;

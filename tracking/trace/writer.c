@@ -3,16 +3,8 @@
 #include "alloc/host/jemalloc_base.h"
 
 #include <string.h>
-#include <time.h>
 
-static uint64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
-struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis,
-                                      bool is_timed) {
+struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis) {
     size_t path_size = strlen(path) + 1;
     /* Not from malloc, which may be observed, and would count this as the program's. */
     struct trace_writer *writer = record_alloc(sizeof *writer + path_size);
@@ -31,8 +23,6 @@ struct trace_writer *trace_writer_new(const char *path, const struct analysis *a
     writer->roles = FIRST_ROLE;
     writer->description_texts = FIRST_DESCRIPTION_TEXT;
     writer->shapes = FIRST_SHAPE;
-    writer->is_timed = is_timed;
-    writer->time = analysis->is_imported ? 0 : nanoseconds();
     memcpy(writer->path, path, path_size);
     return writer;
 }
@@ -89,10 +79,9 @@ void trace_write(struct trace_writer *writer, struct record *record) {
     if (record->type == RECORD_DESCRIBE) {
         define_descriptions(writer);
     }
-    if (writer->is_timed && record_is_timed(record->type)) {
-        uint64_t now = UNLIKELY(analysis->is_imported) ? writer->given_time : nanoseconds();
-        record->elapsed = now - writer->time;
-        writer->time = now;
+    if (record_is_timed(record->type)) {
+        record->elapsed = analysis->time - writer->time;
+        writer->time = analysis->time;
     }
     output_append(&writer->output, record);
 }

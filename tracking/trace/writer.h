@@ -15,20 +15,18 @@ struct trace_writer {
     size_t roles;
     size_t description_texts;
     size_t shapes;
-    bool is_timed;
-    uint64_t time;       /* of the last record that had one */
-    uint64_t given_time; /* what stands for the clock if the analysis is imported */
+    uint64_t time; /* of the last record that had one */
     int thread;
     char path[];
 };
 
 /* NULL with the error set. */
-struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis,
-                                      bool is_timed);
+struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis);
 /* Closes its output too, if that is still open. */
 void trace_writer_free(struct trace_writer *writer);
 
-/* Stamps the time on the record and appends it, after any text, shape or device that is new. */
+/* Stamps the analysis's time on the record and appends it, after any text, shape or device that is
+ * new. */
 void trace_write(struct trace_writer *writer, struct record *record);
 /* Says which thread opens the next scope. */
 void trace_write_thread(struct trace_writer *writer, int thread);
