@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class _Trace(NamedTuple):
     path: str  # which can be read again, even if the trace came through a pipe
     recording: profile
     report: Json
+    timeline: Callable[[], Json]
 
 
 class _Reading(NamedTuple):
@@ -80,7 +82,7 @@ def _read_job(folder: Path, width: int, by: Grouping) -> _Reading:
         notice(f"{printable(str(folder))}: it has no trace that can be read")
         raise SystemExit(2)
     rank = job.worst.traced.rank
-    worst = _Trace(rank, rank.trace, job.worst.recording, job.to_dict())
+    worst = _Trace(rank, rank.trace, job.worst.recording, job.to_dict(), job.timeline)
     return _Reading(job.text(width=width, by=by), worst, is_whole=True)
 
 
@@ -132,7 +134,7 @@ def _read(traces: list[str]) -> tuple[list[Rank], _Trace | None]:
         ranks.append(Rank.of(name, report))
         inputs.pass_on_warnings(name, report["warnings"])
         if worst is None or ranks[-1].badness() > worst.rank.badness():
-            worst = _Trace(ranks[-1], path, recording, report)
+            worst = _Trace(ranks[-1], path, recording, report, recording._timeline)
     return ranks, worst
 
 
@@ -154,7 +156,7 @@ def _save(kind: str, file: ReportFile, trace: _Trace, device: str | None) -> boo
         return save(file, lambda out: _native.write_buffer_list(path, out.fileno(), name))
     makers = {
         "json": lambda: json_text(report),
-        "html": lambda: _html.page(report, trace.recording._timeline()),
+        "html": lambda: _html.page(report, trace.timeline()),
         "csv": trace.recording.to_csv,
     }
     return save_text(file, makers[kind])

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from tensalloc._command.job.history import stored_reading
 from tensalloc._command.job.meter import Measured, Measurements
 from tensalloc._command.job.traces import TRACE_NAME
 from tensalloc._command.outputs import json_text, save
@@ -120,7 +121,8 @@ def load_measurements(folder: Path) -> Measurements | None:
         pss, shared, piled_up = (
             int(stored[name]) for name in ("peak_pss_bytes", "peak_shared_bytes", "piled_up_bytes")
         )
-        return Measurements(pss, shared, piled_up, processes)
+        history = [stored_reading(each) for each in stored.get("history", ())]
+        return Measurements(pss, shared, piled_up, processes, history)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Container
 
 from tensalloc._command.job import procfs
+from tensalloc._command.job.history import History, Reading
 from tensalloc._job_settings import OUTSIDE_JOB
 
 # PSS is slow to read. It is read again after this many times as long as that took, or sooner if the
@@ -38,6 +39,7 @@ class Measurements:
     peak_shared_bytes: int
     piled_up_bytes: int  # what the job has grown by, if ever more processes run at once; or 0
     processes: list[Measured]
+    history: list[Reading]
 
 
 class Meter:
@@ -57,6 +59,8 @@ class Meter:
         self._times_of_most: list[float] = []
         self._last_seen = 0.0  # the time of the last poll that found a process
         self._pss_alone = 0
+        self._began = time.monotonic()
+        self._history = History()
 
     def add(self, pid: int, parent: int) -> None:
         self._classified.add(pid)
@@ -67,7 +71,8 @@ class Meter:
             each for each in (*self._ended, *self.running.values()) if each.peak_anonymous_bytes
         ]
         piled_up = self._peak_pss_bytes - self._pss_alone if self._processes_pile_up() else 0
-        return Measurements(self._peak_pss_bytes, self._peak_shared_bytes, piled_up, seen)
+        history = list(self._history.readings)
+        return Measurements(self._peak_pss_bytes, self._peak_shared_bytes, piled_up, seen, history)
 
     def _processes_pile_up(self) -> bool:
         """Say whether their number has risen in all but one part of the time since it first did."""
@@ -165,17 +170,22 @@ class Meter:
         had at the moment between the rounds, unless it fell and rose again in that time.
         """
 
-        def sums(again: dict[int, dict[str, int]]) -> list[int]:
-            return [
-                sum(min(rollups[pid].get(line, 0), again[pid].get(line, 0)) for pid in rollups)
-                for line in ("Pss", "Pss_Shmem")
-            ]
+        def lesser(line: str, again: dict[int, dict[str, int]]) -> dict[int, int]:
+            return {pid: min(rollups[pid].get(line, 0), again[pid].get(line, 0)) for pid in rollups}
 
-        total, shared = sums(rollups)
-        if len(rollups) > 1 and (total > self._peak_pss_bytes or shared > self._peak_shared_bytes):
-            total, shared = sums({pid: procfs.proportional(pid) for pid in rollups})
-        self._peak_pss_bytes = max(self._peak_pss_bytes, total)
-        self._peak_shared_bytes = max(self._peak_shared_bytes, shared)
+        def total(line: str, again: dict[int, dict[str, int]]) -> int:
+            return sum(lesser(line, again).values())
+
+        again = rollups
+        if len(rollups) > 1 and (
+            total("Pss", again) > self._peak_pss_bytes
+            or total("Pss_Shmem", again) > self._peak_shared_bytes
+        ):
+            again = {pid: procfs.proportional(pid) for pid in rollups}
+        self._peak_pss_bytes = max(self._peak_pss_bytes, total("Pss", again))
+        self._peak_shared_bytes = max(self._peak_shared_bytes, total("Pss_Shmem", again))
+        if rollups:
+            self._history.add(int(1000 * (time.monotonic() - self._began)), lesser("Pss", again))
 
     def _note_sharing(self, process: Measured, rollup: dict[str, int]) -> None:
         if not procfs.is_fork(process.pid):

@@ -89,6 +89,11 @@ class JobReport:
             parts.append(table.removesuffix(_VERDICT_OF_A_PROCESS))
         return "\n".join([*parts, self._findings(width)]).rstrip("\n") + "\n"
 
+    def timeline(self) -> Json:
+        """Return the worst process's, with the job's memory over time, for the page."""
+        timeline = self.worst.recording._timeline() if self.worst else {"devices": {}}
+        return timeline | {"job": self._measured.history if self._measured else []}
+
     def _sum(self, field: str) -> int:
         return int(sum(process[field] for process in self._processes)) - self._shared_again
 

@@ -116,8 +116,7 @@ def save_reports(report: JobReport, files: Mapping[str, ReportFile]) -> None:
     if "json" in files:
         save_text(files["json"], lambda: json_text(report.to_dict()))
     if "html" in files:
-        timeline = report.worst.recording._timeline() if report.worst else {"devices": {}}
-        save_text(files["html"], lambda: _html.page(report.to_dict(), timeline))
+        save_text(files["html"], lambda: _html.page(report.to_dict(), report.timeline()))
 
 
 def _sparing_the_job(work: Callable[[], None]) -> None:
