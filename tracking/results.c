@@ -1,7 +1,7 @@
 /* The public ways to read a profile. */
 #include "alloc/error.h"
 #include "tracking/profiler.h"
-#include "tracking/report/report.h"
+#include "tracking/table/table.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -49,12 +49,14 @@ static bool take_report(struct report *report, const ta_profile *profile) {
 /* ---- As text ---- */
 
 struct layout {
-    size_t rows;
+    char *(*write)(const struct report *, size_t, size_t, ta_label);
+    size_t rows; /* or lines */
     size_t width;
     ta_label group_by;
 };
 
-/* Returns the text that `write` makes of the profile or, if `write` is NULL, the table. */
+/* Returns the text that `write` makes of the profile or, if `write` is NULL, that the layout does.
+ */
 static char *render(const char *function, const ta_profile *profile,
                     char *(*write)(const struct report *), struct layout layout) {
     if (!profile) {
@@ -72,18 +74,26 @@ static char *render(const char *function, const ta_profile *profile,
     char *text = NULL;
     if (taken) {
         text = write ? write(&report)
-                     : report_table(&report, layout.rows, layout.width, layout.group_by);
+                     : layout.write(&report, layout.rows, layout.width, layout.group_by);
     }
     report_destroy(&report);
     return text ? text : no_memory_for("the report");
 }
 
-char *ta_profile_table(const ta_profile *profile, size_t rows, size_t width, ta_label group_by) {
-    if ((unsigned)group_by > LABEL_KINDS) {
-        ta_set_error(TA_ERROR_INVALID_ARGUMENT, "%d is not a label", (int)group_by);
+static char *render_table(const char *function, const ta_profile *profile, struct layout layout) {
+    if ((unsigned)layout.group_by > LABEL_KINDS) {
+        ta_set_error(TA_ERROR_INVALID_ARGUMENT, "%d is not a label", (int)layout.group_by);
         return NULL;
     }
-    return render(__func__, profile, NULL, (struct layout){rows, width, group_by});
+    return render(function, profile, NULL, layout);
+}
+
+char *ta_profile_table(const ta_profile *profile, size_t rows, size_t width, ta_label group_by) {
+    return render_table(__func__, profile, (struct layout){report_table, rows, width, group_by});
+}
+
+char *ta_profile_summary(const ta_profile *profile, size_t lines, size_t width, ta_label group_by) {
+    return render_table(__func__, profile, (struct layout){report_summary, lines, width, group_by});
 }
 
 char *ta_profile_json(const ta_profile *profile) {

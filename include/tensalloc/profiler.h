@@ -114,6 +114,10 @@ TA_API ta_error ta_profile_trace_status(const ta_profile *profile);
  * and 100. What was alive at the peak is grouped by the label, or with TA_LABEL_NONE by op. */
 TA_API char *ta_profile_table(const ta_profile *profile, size_t rows, size_t width,
                               ta_label group_by);
+/* The table in at most `lines` lines; 0 means 40. It opens with the peak, and has the largest rows
+ * of the main lists. It is longer only if its warnings, failures and leaks leave no room. */
+TA_API char *ta_profile_summary(const ta_profile *profile, size_t lines, size_t width,
+                                ta_label group_by);
 TA_API char *ta_profile_json(const ta_profile *profile);
 TA_API char *ta_profile_csv(const ta_profile *profile);      /* a row for each device and op */
 TA_API char *ta_profile_timeline(const ta_profile *profile); /* JSON: live bytes by op over time */

@@ -142,15 +142,23 @@ static PyObject *take_report(char *report) {
     return text;
 }
 
-static PyObject *profile_table(PyObject *self, PyObject *arguments) {
+static PyObject *lay_out(PyObject *self, PyObject *arguments,
+                         char *(*write)(const ta_profile *, size_t, size_t, ta_label)) {
     Py_ssize_t rows;
     Py_ssize_t width;
     int group_by;
     if (!PyArg_ParseTuple(arguments, "nni", &rows, &width, &group_by)) {
         return NULL;
     }
-    return take_report(
-        ta_profile_table(profile_of(self), (size_t)rows, (size_t)width, (ta_label)group_by));
+    return take_report(write(profile_of(self), (size_t)rows, (size_t)width, (ta_label)group_by));
+}
+
+static PyObject *profile_table(PyObject *self, PyObject *arguments) {
+    return lay_out(self, arguments, ta_profile_table);
+}
+
+static PyObject *profile_summary(PyObject *self, PyObject *arguments) {
+    return lay_out(self, arguments, ta_profile_summary);
 }
 
 static PyObject *profile_json(PyObject *self, PyObject *Py_UNUSED(arguments)) {
@@ -173,6 +181,7 @@ static PyMethodDef methods[] = {
     {"step", profile_step, METH_NOARGS, NULL},
     {"end", profile_end, METH_NOARGS, NULL},
     {"table", profile_table, METH_VARARGS, NULL},
+    {"summary", profile_summary, METH_VARARGS, NULL},
     {"json", profile_json, METH_NOARGS, NULL},
     {"csv", profile_csv, METH_NOARGS, NULL},
     {"timeline", profile_timeline, METH_NOARGS, NULL},

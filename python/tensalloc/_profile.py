@@ -108,14 +108,17 @@ class profile(_native.Block):
             _native.search_after_step()
         self._check_trace()
 
-    def table(self, *, rows: int = 20, width: int = 100, by: Grouping = "op") -> str:
-        """Return the report as text: at most `rows` rows in each list, in `width` columns.
+    def table(self, *, rows: int | None = None, width: int = 100, by: Grouping = "op") -> str:
+        """Return the report as text in `width` columns.
 
-        What was alive at the peak is grouped `by` op, module, line, phase, forward_op or
-        library_line.
+        It fits one screen, unless `rows` is given: then it has every list, with at most that many
+        rows in each. What was alive at the peak is grouped `by` op, module, line, phase,
+        forward_op or library_line.
         """
         if by not in GROUPINGS:
             raise ValueError(f"by must be one of {GROUPINGS}, not {by!r}")
+        if rows is None:
+            return self._up_to_date().summary(0, _count("width", width), GROUPINGS.index(by))
         return self._up_to_date().table(
             _count("rows", rows), _count("width", width), GROUPINGS.index(by)
         )

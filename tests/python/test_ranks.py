@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tensalloc import _ranks
+from tensalloc._command.layout import Layout
 from tensalloc._command.ranks import Job, Rank
 
 
@@ -71,4 +72,4 @@ def test_the_worst_rank_has_the_highest_peak_on_any_kind_of_gpu(kind):
     ]
     job = Job(ranks)
     assert job.fields()["ranks"][0]["peak_bytes"] == {kind: 20, "cpu": 100}
-    assert f"is rank 1, with a peak of 20 B on {kind}" in job.text(100)
+    assert f"is rank 1, with a peak of 20 B on {kind}" in job.text(Layout("op", False, -1))

@@ -1,13 +1,19 @@
 """`tensalloc report`."""
 
 import csv
+import fcntl
 import json
 import os
+import pty
+import struct
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
+
+from tensalloc._command.text import format_size
 
 ODD = 'a,"b"\n\x1b[31m=<i>é'
 
@@ -29,6 +35,44 @@ def test_every_output_is_of_the_trace(record, call, tmp_path):
         "100",
         "3000",
     ]
+
+
+def test_the_table_fits_the_terminal_and_all_gives_every_row(record, call, tmp_path):
+    names = [f"op{number}." for number in range(50)]
+    live = record("run.trace", dict.fromkeys(names, 3000), steps=8)
+    assert live.table().count("\n") <= 40
+    everything = call("report", "run.trace", "--all").stdout
+    assert everything == live.table(rows=1000)
+    assert all(name in everything for name in names)
+
+    screen, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    command = [sys.executable, "-m", "tensalloc", "report", tmp_path / "run.trace"]
+    subprocess.run(command, stdout=terminal, check=True)
+    os.write(terminal, b"\0")
+    shown = b""
+    while not shown.endswith(b"\0"):
+        shown += os.read(screen, 4096)
+    os.close(terminal)
+    os.close(screen)
+    lines = shown[:-1].decode().splitlines()
+    assert lines[0].startswith("cpu: peak 1.1 MiB")
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+
+
+@pytest.mark.parametrize(
+    ("size", "text"),
+    [
+        (2**30 - 2**20, "1023.0 MiB"),
+        (2**30 - 1, "1.000 GiB"),
+        (1_677_085_766, "1.562 GiB"),
+        (10 * 2**30 - 1, "10.00 GiB"),
+        (100 * 2**30 - 1, "100.0 GiB"),
+    ],
+)
+def test_sizes_of_gibibytes_have_four_digits(size, text):
+    assert format_size(size) == text
 
 
 def test_by_chooses_the_grouping(record, call):
@@ -90,7 +134,7 @@ def test_ranks_are_compared_and_the_worst_is_reported(record, call, tmp_path):
     record("job.trace", {"same": 1000, "uneven": 3000}, rank=2)
     traces = sorted(os.listdir(tmp_path))
     result = call("report", *traces, f"./{traces[0]}", "--json", "out.json")
-    comparison, _, table = result.stdout.partition("The report of rank 1:\n\n")
+    comparison, _, table = result.stdout.partition("The report of rank 1:\n")
     assert comparison.startswith("The worst of 3 is rank 1, with a peak of 9.8 KiB on cpu.")
     assert "\x1b" not in comparison
     assert table == worst.table()

@@ -156,7 +156,7 @@ def test_every_output_has_the_holders_and_leaves_the_rest_unknown(small, report)
         "--buffers",
         "b.csv",
     )
-    found = report(small, *outputs)
+    found = report(small, "--all", *outputs)
     assert list(found["devices"]) == ["cuda:0"]
     assert (found["process"], found["warnings"]) == (None, [])
     assert not found["verdict"]["nothing_grows"]

@@ -16,13 +16,15 @@ TRACES = sorted(STORED.glob("*.trace"))
 
 
 def assert_includes(now, then, where):
-    """Later reports may have more fields."""
+    """Later reports may have more fields, and may word an explanation better."""
     if isinstance(then, dict):
         for key in then:
             assert_includes(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list):
         for index, pair in enumerate(zip(now, then, strict=True)):
             assert_includes(*pair, f"{where}[{index}]")
+    elif where.endswith(".explanation"):
+        assert now.partition("The cause")[2] == then.partition("The cause")[2] != "", where
     else:
         assert now == then, where
 

@@ -76,6 +76,7 @@ static inline void check_profile_equals_trace(const char *path) {
     check_same(ta_profile_json(profile), ta_profile_json(read));
     check_same(ta_profile_timeline(profile), ta_profile_timeline(read));
     check_same(ta_profile_table(profile, 0, 0, 0), ta_profile_table(read, 0, 0, 0));
+    check_same(ta_profile_summary(profile, 0, 0, 0), ta_profile_summary(read, 0, 0, 0));
     ta_profile_free(read);
 }
 

@@ -67,7 +67,7 @@ Test(observed, count_with_profiled_buffers_in_the_running_op) {
     cr_assert(held_by(TA_LABEL_NONE, "conv") == 321 && device(0)->ops[0].scratch == 300);
     cr_assert(by_source("tensor") == 21 && by_source("malloc") == 300 &&
               by_source("mapped") == 4000);
-    assert_has(ta_profile_table(profile, 0, 0, 0), "mapped                92.6%    3.9 KiB");
+    assert_has(ta_profile_table(profile, 0, 0, 0), "mapped                  92.6%    3.9 KiB");
     ta_observer_free(heap);
     ta_observer_free(files);
     assert_size(device(0)->live, 20);
@@ -253,7 +253,7 @@ Test(observed, reserved_bytes_are_unknown_until_reported_and_then_add_up) {
     assert_size(device(1)->peak_reserved, 700);
     ta_observer_free(first);
     ta_observe_reserved(second, 750);
-    assert_has(ta_profile_table(profile, 0, 0, 0), "cuda:0: peak 750 B reserved");
+    assert_has(ta_profile_table(profile, 0, 0, 0), "; reserved peak 750 B");
     check_trace();
     char *text = NULL;
     FILE *out = open_memstream(&text, &(size_t){0});

@@ -71,12 +71,12 @@ Test(report, json_has_the_promised_fields_largest_first) {
 Test(report, the_table_says_what_it_leaves_out) {
     ta_profile *profile = profile_of((const char *[]){"a", "b", "c"}, 3);
     assert_text(ta_profile_table(profile, 1, 0, TA_LABEL_NONE),
-                "cpu: peak 6.1 KiB (6244 bytes)\n  in c\n  step 1 of 1\n\n"
-                "alive at the peak     share      bytes\n"
-                "c                     50.8%    3.1 KiB\n"
+                "cpu: peak 6.1 KiB (6244 bytes) in step 1 of 1\n  in c\n\n"
+                "alive at the peak       share      bytes\n"
+                "c                       50.8%    3.1 KiB\n"
                 "... and 3.0 KiB in 2 more\n\n"
-                "op                    calls       peak    scratch   retained      total\n"
-                "c                         1    3.1 KiB      100 B    3.0 KiB    3.1 KiB\n"
+                "op                      calls       peak    scratch   retained      total\n"
+                "c                           1    3.1 KiB      100 B    3.0 KiB    3.1 KiB\n"
                 "... and 2 more\n\n"
                 "Not checked for growth: tracked, untracked, shared memory. A longer loop, or "
                 "marked steps, may tell.\n");
@@ -136,6 +136,12 @@ Test(report, the_table_fits_its_width) {
             char *table = ta_profile_table(profile, 0, width, label);
             CHECK(strstr(table, "Backward0") && strstr(table, "keeps growing") &&
                   strstr(table, "ran out of memory") && strstr(table, "not seen by tensalloc"));
+            for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
+                CHECK(name_columns(line) <= width);
+            }
+            free(table);
+            table = ta_profile_summary(profile, 0, width, label);
+            CHECK(strstr(table, "keeps growing") && strstr(table, "ran out of memory"));
             for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
                 CHECK(name_columns(line) <= width);
             }

@@ -127,6 +127,7 @@ struct scope *analysis_open(struct analysis *analysis, struct scope *parent, nam
     scope->number = numbers_take(&analysis->scope_numbers);
     scope->open = true;
     scope->is_op = kind == TA_SCOPE_OP;
+    scope->is_outermost = !inside_op;
     scope->name = name;
     scope->site = (struct site){.path = path};
     scope->in_op = inside_op || scope->is_op;
@@ -147,15 +148,22 @@ struct scope *analysis_open(struct analysis *analysis, struct scope *parent, nam
     return scope;
 }
 
-void row_add_call(struct row *row, const ta_usage *usage) {
-    row->peak = max_size(row->peak, usage->peak);
-    row->retained = max_size(row->retained, usage->live);
-    row->scratch = max_size(row->scratch, usage->peak - usage->live);
+static void raise_figures(struct call_figures *figures, const ta_usage *usage) {
+    figures->peak = max_size(figures->peak, usage->peak);
+    figures->retained = max_size(figures->retained, usage->live);
+    figures->scratch = max_size(figures->scratch, usage->peak - usage->live);
+}
+
+void row_add_call(struct row *row, const struct scope *scope, const ta_usage *usage) {
+    raise_figures(&row->any_call, usage);
+    if (scope->is_outermost) {
+        raise_figures(&row->outermost, usage);
+    }
 }
 
 void analysis_close(struct analysis *analysis, struct scope *scope) {
     for (const struct account *account = scope_accounts(scope); account; account = account->next) {
-        row_add_call(&account->device->rows[scope->name], &account->usage);
+        row_add_call(&account->device->rows[scope->name], scope, &account->usage);
     }
     scope->open = false;
     *scope->open_link = scope->next_open;

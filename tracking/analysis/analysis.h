@@ -30,6 +30,7 @@ struct scope {
     size_t number; /* unique among the open ones */
     bool open;
     bool is_op;
+    bool is_outermost; /* it was opened inside no op */
     name_id name;
     struct site site; /* with only its own labels */
     /* These two go with the site's path, and are out of date if the op around it has closed. */
@@ -126,7 +127,7 @@ static inline void scope_label(struct scope *scope, ta_label label, name_id text
 }
 
 /* Folds one call's usage into its name's row. */
-void row_add_call(struct row *row, const ta_usage *usage);
+void row_add_call(struct row *row, const struct scope *scope, const ta_usage *usage);
 
 /* ---- Buffers. `scope` is open or NULL. ---- */
 

@@ -32,13 +32,19 @@ struct level {
     struct saved at_peak;
 };
 
-/* One name's figures. */
-struct row {
-    size_t total;
+/* Each is the highest of any call. */
+struct call_figures {
     size_t peak;
     size_t scratch;
     size_t retained;
-    uint64_t last_counted; /* the event last added to `total` */
+};
+
+/* One name's figures. */
+struct row {
+    size_t total;
+    struct call_figures any_call;
+    struct call_figures outermost; /* of the calls that ran inside no op */
+    uint64_t last_counted;         /* the event last added to `total` */
 
     bool has_held;
     name_id next_holder; /* the rows that have ever held a buffer form a list */

@@ -88,8 +88,10 @@ static void try_change(struct report *report, struct device_report *out, const s
     struct draft edited = draft_copy(draft);
     struct proposal proposal = {0};
     bool applies = !edited.failed && change->edit(&edited, &proposal);
-    size_t peak = applies ? draft_peak(&edited) + left_out : out->peak;
-    peak = max_size(peak, least_peak_elsewhere(out, draft, change));
+    size_t peak = out->peak;
+    if (applies) {
+        peak = max_size(draft_peak(&edited) + left_out, least_peak_elsewhere(out, draft, change));
+    }
     report->failed |= edited.failed;
     free(edited.buffers);
     char *bytes =

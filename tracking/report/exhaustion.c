@@ -2,8 +2,6 @@
 #include "tracking/report/report.h"
 #include "tracking/report/text.h"
 
-#include <tensalloc/size.h>
-
 /* The largest holder that ranks below `previous`; its `bytes` are 0 if there is none. */
 static struct holding next_holder(const struct analysis *analysis, const struct device *device,
                                   struct holding previous) {
@@ -38,7 +36,7 @@ void report_exhaustion(char *text, size_t size, const struct analysis *analysis,
         }
         text_printf(&out, i == 0 ? "; largest holders: " : ", ");
         text_name(&out, holder.name, NAME_COLUMNS);
-        text_printf(&out, " %s", ta_format_size(holder.bytes).text);
+        text_printf(&out, " %s", report_size(holder.bytes).text);
     }
 }
 
@@ -47,14 +45,14 @@ static void describe_headroom(struct text *out, const struct headroom *headroom)
         out,
         "Its allocator had reserved %s, of which %s was in live tensors and %s was idle. It "
         "could have had %s more",
-        ta_format_size(headroom->reserved).text, ta_format_size(headroom->live).text,
-        ta_format_size(headroom_idle(headroom)).text, ta_format_size(headroom->free).text);
+        report_size(headroom->reserved).text, report_size(headroom->live).text,
+        report_size(headroom_idle(headroom)).text, report_size(headroom->free).text);
     if (headroom->capacity > 0) {
-        text_printf(out, ", of the %s that it may use", ta_format_size(headroom->capacity).text);
+        text_printf(out, ", of the %s that it may use", report_size(headroom->capacity).text);
     }
     if (headroom_taken_by_others(headroom) > 0) {
         text_printf(out, "; others had taken %s",
-                    ta_format_size(headroom_taken_by_others(headroom)).text);
+                    report_size(headroom_taken_by_others(headroom)).text);
     }
     text_printf(out, ". ");
 }

@@ -3,7 +3,6 @@
 #include "tracking/report/text.h"
 
 #include <string.h>
-#include <tensalloc/size.h>
 
 enum { PARAGRAPH_BYTES = MAX_NAME_BYTES + 64 };
 
@@ -21,19 +20,24 @@ static const char *take_word(char **rest) {
     return word;
 }
 
-void write_paragraph(struct text *out, struct text *paragraph, size_t width) {
+void write_hanging(struct text *out, struct text *paragraph, size_t indent, size_t width) {
     size_t column = 0;
+    width -= indent;
     for (char *rest = paragraph->bytes; rest;) {
         const char *word = take_word(&rest);
         if (column > 0) {
             bool fits = column + 1 + name_columns(word) <= width;
-            text_printf(out, fits ? " " : "\n");
+            text_printf(out, "%s%*s", fits ? " " : "\n", fits ? 0 : (int)indent, "");
             column = fits ? column + 1 : 0;
         }
         column += text_name(out, word, width);
     }
     text_printf(out, "%s", column > 0 ? "\n" : "");
     *paragraph = text_in(paragraph->bytes, paragraph->capacity);
+}
+
+void write_paragraph(struct text *out, struct text *paragraph, size_t width) {
+    write_hanging(out, paragraph, 0, width);
 }
 
 static void describe_growth(struct text *text, const struct growth *growth) {
@@ -46,15 +50,15 @@ static void describe_growth(struct text *text, const struct growth *growth) {
         text_printf(text,
                     "This report explains about %d%% of the %s that the process grew by%s; %s is "
                     "unexplained.",
-                    (int)(100 * share), ta_format_size(growth->rest).text, apart,
-                    ta_format_size(growth->unexplained).text);
+                    (int)(100 * share), report_size(growth->rest).text, apart,
+                    report_size(growth->unexplained).text);
     }
     if (growth->imports > 0) {
-        text_printf(text, " The imports took %s.", ta_format_size(growth->imports).text);
+        text_printf(text, " The imports took %s.", report_size(growth->imports).text);
     }
     if (growth->files >= MIB) {
         text_printf(text, " Another %s is code and files, which the kernel can drop.",
-                    ta_format_size(growth->files).text);
+                    report_size(growth->files).text);
     }
     if (growth->has_untouched) {
         text_printf(text, " Some tracked pages are not in memory, so more may be unexplained.");
@@ -112,7 +116,7 @@ void report_write_verdict(struct text *out, const struct report *report, size_t 
     for (size_t i = 0; i < MEMORY_KINDS; i++) {
         if (verdict->of[i].finding == FOUND_GROWING) {
             text_printf(&paragraph, "Still growing: %s memory, by %s so far.", memory_words[i],
-                        ta_format_size(verdict->of[i].growth).text);
+                        report_size(verdict->of[i].growth).text);
             write_paragraph(out, &paragraph, width);
         }
     }

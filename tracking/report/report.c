@@ -68,7 +68,7 @@ static struct row *settled_rows(struct report *report, const struct analysis *an
         for (const struct account *account = scope_accounts(scope); account;
              account = account->next) {
             if (account->device == device) {
-                row_add_call(&rows[scope->name], &account->usage);
+                row_add_call(&rows[scope->name], scope, &account->usage);
             }
         }
     }
@@ -89,8 +89,14 @@ static void take_ops(struct report *report, struct device_report *out,
         holders[id] = (struct holding){report->names[id], held};
         if (id < analysis->calls_capacity && analysis->calls[id] > 0) {
             struct op_figures *op = &out->ops[out->op_count++];
-            *op = (struct op_figures){report->names[id], analysis->calls[id], row->total, row->peak,
-                                      row->scratch,      row->retained,       held};
+            *op = (struct op_figures){.name = report->names[id],
+                                      .calls = analysis->calls[id],
+                                      .total = row->total,
+                                      .peak = row->any_call.peak,
+                                      .scratch = row->any_call.scratch,
+                                      .retained = row->any_call.retained,
+                                      .held_at_peak = held,
+                                      .outermost = row->outermost};
             if (analysis->is_imported) {
                 op->calls = op->peak = op->scratch = op->retained = UNKNOWN_FIGURE;
             }
@@ -213,6 +219,7 @@ static void take_device(struct report *report, struct device_report *out,
                         const struct analysis *analysis, const struct device *device) {
     const struct places *places = &analysis->places;
     out->name = device->name;
+    out->is_gpu = device->id.kind == TA_MEMORY_DEVICE;
     out->live = device->live;
     out->peak = device->peak;
     out->peak_step = device->peak_step;

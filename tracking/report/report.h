@@ -36,6 +36,7 @@ struct op_figures {
     size_t scratch;
     size_t retained;
     size_t held_at_peak;
+    struct call_figures outermost; /* of its calls that ran inside no op */
 };
 
 struct site_figures {
@@ -116,6 +117,7 @@ struct advice {
 /* Lists other than the steps, the points and the readings come largest first. */
 struct device_report {
     const char *name;
+    bool is_gpu;
     size_t live;
     size_t peak;
     size_t peak_step;
@@ -222,6 +224,8 @@ bool verdict_is_that_nothing_grows(const struct verdict *verdict);
  * breaks a paragraph into lines at its spaces, and empties it. */
 struct text;
 void write_paragraph(struct text *out, struct text *paragraph, size_t width);
+/* The same, in a column that begins at `indent`, to which the caller has filled the first line. */
+void write_hanging(struct text *out, struct text *paragraph, size_t indent, size_t width);
 void report_write_opening(struct text *out, const struct report *report, size_t width);
 void report_write_verdict(struct text *out, const struct report *report, size_t width);
 
@@ -234,7 +238,6 @@ void report_json_search(struct text *out, const struct search *search, size_t li
 char *report_json(const struct report *report);
 char *report_timeline(const struct report *report);
 char *report_csv(const struct report *report);
-char *report_table(const struct report *report, size_t rows, size_t width, ta_label group_by);
 
 /* exhaustion.c: the sentences that give the allocator's figures and name the cause of a failure.
  * There are none if the allocator did not tell its figures. */

@@ -2,10 +2,6 @@
 #include "tracking/report/report.h"
 #include "tracking/report/text.h"
 
-#include <stdlib.h>
-#include <string.h>
-#include <tensalloc/size.h>
-
 enum { PHRASE_BYTES = MAX_NAME_BYTES + 128, SUMMARY_BYTES = (TA_MAX_RETAINERS + 1) * PHRASE_BYTES };
 
 /* ---- In words ---- */
@@ -14,7 +10,7 @@ static void describe_retainer(struct text *text, const ta_retainer *retainer) {
     switch (retainer->how) {
     case TA_RETAINED_BY_VIEWS:
         text_printf(text, "%s, through views that use only %s", retainer->name,
-                    ta_format_size(retainer->used_bytes).text);
+                    report_size(retainer->used_bytes).text);
         break;
     case TA_RETAINED_BY_GRAPH:
         text_printf(text, "the autograd graph of %s", retainer->name);
@@ -29,9 +25,9 @@ static void describe_retainer(struct text *text, const ta_retainer *retainer) {
 
 static void describe_share(struct text *text, size_t part, size_t whole) {
     if (part == whole) {
-        text_printf(text, "all %s", ta_format_size(whole).text);
+        text_printf(text, "all %s", report_size(whole).text);
     } else {
-        text_printf(text, "%s of %s", ta_format_size(part).text, ta_format_size(whole).text);
+        text_printf(text, "%s of %s", report_size(part).text, report_size(whole).text);
     }
 }
 
@@ -65,20 +61,12 @@ static void summarize(struct text *text, const struct search *search, size_t liv
 void report_write_search(struct text *out, const struct search *search, size_t live, size_t width) {
     char bytes[SUMMARY_BYTES] = "";
     struct text summary = text_in(bytes, sizeof bytes);
-    struct text lines = {0};
     if (search->bytes == 0) {
         return;
     }
     summarize(&summary, search, live);
-    write_paragraph(&lines, &summary, width - 4);
-    char *wrapped = text_finish(&lines);
-    out->failed |= !wrapped;
-    for (const char *line = wrapped; line && *line;) {
-        size_t length = strcspn(line, "\n");
-        text_printf(out, "%s%.*s\n", line == wrapped ? "  " : "    ", (int)length, line);
-        line += length + (line[length] != '\0');
-    }
-    free(wrapped);
+    text_printf(out, "  ");
+    write_hanging(out, &summary, 4, width);
 }
 
 /* ---- As JSON ---- */

@@ -175,3 +175,18 @@ size_t text_name(struct text *text, const char *name, size_t columns) {
     }
     return taken;
 }
+
+ta_size_text report_size(size_t bytes) {
+    ta_size_text size = ta_format_size(bytes);
+    bool is_finer = strstr(size.text, " GiB") != NULL;
+    /* In integers, since printf would take the decimal point from the locale. */
+    for (unsigned digits = 3, scale = 1000; is_finer && digits > 1; digits--, scale /= 10) {
+        size_t scaled = (bytes * scale + GIB / 2) / GIB;
+        if (scaled < 10000) {
+            (void)snprintf(size.text, sizeof size.text, "%u.%0*u GiB", (unsigned)scaled / scale,
+                           (int)digits, (unsigned)scaled % scale);
+            break;
+        }
+    }
+    return size;
+}

@@ -6,6 +6,7 @@
 #include "alloc/compiler.h"
 
 #include <stdbool.h>
+#include <tensalloc/size.h>
 
 /* Zero is an empty text that grows as needed. After a failure, further writes do nothing. */
 struct text {
@@ -33,5 +34,8 @@ void text_csv_field(struct text *text, const char *string);
  * than `columns`, which is 8 or more, loses its middle. Returns the columns taken. */
 size_t text_name(struct text *text, const char *name, size_t columns);
 size_t name_columns(const char *name);
+
+/* As ta_format_size, but from 1 GiB up it has four digits, so that two peaks can be compared. */
+ta_size_text report_size(size_t bytes);
 
 #endif

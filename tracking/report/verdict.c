@@ -1,8 +1,8 @@
 /* What a report can say of the whole process: what it does not see, and whether anything grows. */
 #include "tracking/report/report.h"
+#include "tracking/report/text.h"
 
 #include <stdio.h>
-#include <tensalloc/size.h>
 
 static void take_unseen(struct report *report, const struct analysis *analysis) {
     enum { OUR_OWN = 2, TEXT_BYTES = 96 };
@@ -23,7 +23,7 @@ static void take_unseen(struct report *report, const struct analysis *analysis) 
     }
     if (report->growth.unsampled > 0) {
         (void)snprintf(unsampled, TEXT_BYTES, "%s of RSS that came and went between samples",
-                       ta_format_size(report->growth.unsampled).text);
+                       report_size(report->growth.unsampled).text);
         list->names[list->count++] = unsampled;
     }
 }

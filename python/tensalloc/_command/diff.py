@@ -10,12 +10,14 @@ from tensalloc._command.inputs import BadInput, pass_on_warnings
 from tensalloc._command.text import (
     STDOUT,
     columns,
+    format_size,
+    op_name,
     printable,
     signed_size,
     terminal_width,
     write_stdout,
 )
-from tensalloc._native import format_size, parse_size
+from tensalloc._native import parse_size
 from tensalloc._notice import notice
 
 Allowance = Callable[[int], int]  # from a device's old peak to the bytes by which a peak may grow
@@ -167,7 +169,12 @@ def _op_rows(old: dict[str, Op], new: dict[str, Op]) -> list[list[str]]:
         changes = [b - a for a, b in zip(before, after, strict=True)]
         if any(changes):
             peaks = (format_size(run[name].peak) if name in run else "-" for run in (old, new))
-            ranked.append((-max(map(abs, changes)), [name, *peaks, *map(signed_size, changes)]))
+            ranked.append(
+                (
+                    -max(map(abs, changes)),
+                    [op_name(name, mark=" (engine)"), *peaks, *map(signed_size, changes)],
+                )
+            )
     heading = ["op", "old peak", "new peak", "change", "scratch", "retained"]
     return [heading, *(row for _, row in sorted(ranked))]
 
@@ -177,6 +184,11 @@ def _size_rows(title: str, old: dict[str, int], new: dict[str, int]) -> list[lis
     for name in old | new:
         before, after = old.get(name, 0), new.get(name, 0)
         if before != after:
-            row = [name, format_size(before), format_size(after), signed_size(after - before)]
+            row = [
+                op_name(name),
+                format_size(before),
+                format_size(after),
+                signed_size(after - before),
+            ]
             ranked.append((-abs(after - before), row))
     return [[title, "old", "new", "change"], *(row for _, row in sorted(ranked))]

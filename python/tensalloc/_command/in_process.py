@@ -7,14 +7,14 @@ import sys
 from collections.abc import Callable
 
 from tensalloc import _adapters, _native, _ranks
-from tensalloc._command.text import terminal_width
+from tensalloc._command.layout import Layout
 from tensalloc._job import process
-from tensalloc._notice import STDERR, notice, write_stderr
-from tensalloc._profile import Grouping, profile
+from tensalloc._notice import notice, write_stderr
+from tensalloc._profile import profile
 
 
 def set_up(
-    recording: profile | None, save: Callable[[profile], None], by: Grouping, *, gpu: str
+    recording: profile | None, save: Callable[[profile], None], layout: Layout, *, gpu: str
 ) -> None:
     process_id, rank = os.getpid(), _ranks.rank()
 
@@ -23,7 +23,7 @@ def set_up(
         if _adapters.any_installed() or _native.malloc_is_served():
             whose = "" if rank is None else f" of rank {rank}"
             heading = f"The report{whose}{heading}:\n\n" if whose or heading else ""
-            write_stderr(f"\n{heading}{recording.table(width=terminal_width(STDERR), by=by)}")
+            write_stderr(f"\n{heading}{layout.table(recording, besides=heading)}")
 
     def finish() -> None:
         _native.stop_monitor()

@@ -3,16 +3,16 @@
 import dataclasses
 from typing import Any
 
-from tensalloc._command.text import columns, printable
-from tensalloc._native import format_size
+from tensalloc._command.layout import Layout
+from tensalloc._command.text import columns, format_size, op_name, printable
 
 Json = dict[str, Any]
 
 # Each rank has a GPU of its own, so devices are compared by kind: "cuda", "rocm" and so on.
 # Those come before these two, because their memory is scarcer.
 _HOST_KINDS = "cpu", "pinned"
-_OPS_SHOWN = 20
-_RANKS_SHOWN = 32
+_OPS_SHOWN = 3
+_RANKS_SHOWN = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,23 +79,23 @@ class Job:
         ]
         return {"ranks": ranks, "rank_differences": self._differences}
 
-    def text(self, width: int) -> str:
+    def text(self, layout: Layout) -> str:
         worst = self._ranks[0]
         kind = next((kind for kind in self._kinds if worst.peaks.get(kind)), "cpu")
         why = f"a peak of {format_size(worst.peaks.get(kind, 0))} on {kind}"
         name = printable(self._name(worst))
         text = f"The worst of {len(self._ranks)} is {name}, with {why}"
-        text += " and a failed request.\n\n" if worst.failed else ".\n\n"
+        text += " and a failed request.\n" if worst.failed else ".\n"
 
         rows = [["trace", "rank", "steps", *(f"{kind} peak" for kind in self._kinds)]]
         for rank in self._ranks:
             peaks = (format_size(rank.peaks.get(kind, 0)) for kind in self._kinds)
             number = "" if rank.number is None else str(rank.number)
             rows.append([rank.trace, number, str(rank.step_count), *peaks])
-        text += columns(rows, width=width, most_rows=_RANKS_SHOWN)
-        return f"{text}\n{self._differences_text(width)}\nThe report of {name}:\n\n"
+        text += columns(rows, width=layout.width, most_rows=layout.rows(_RANKS_SHOWN))
+        return f"{text}\n{self._differences_text(layout)}\nThe report of {name}:\n"
 
-    def _differences_text(self, width: int) -> str:
+    def _differences_text(self, layout: Layout) -> str:
         if not self._differences and not self._knows_op_peaks:
             return "No op differs in what it held at the peak. Their own peaks are unknown.\n"
         if not self._differences:
@@ -104,11 +104,11 @@ class Job:
         for op in self._differences:
             least, most = format_size(op["least_bytes"]), format_size(op["most_bytes"])
             figure = f"{op['device']} {op['figure']}"
-            rows.append([op["name"], figure, least, op["least_in"], most, op["most_in"]])
-        heading = "Ops that differ, in their own peak or in what they held at the rank's:\n\n"
+            rows.append([op_name(op["name"]), figure, least, op["least_in"], most, op["most_in"]])
+        heading = "Ops that differ, in their own peak or in what they held at the rank's:\n"
         if not self._knows_op_peaks:
-            heading = "Ops that differ in what they held at the peak. Their own are unknown.\n\n"
-        return heading + columns(rows, width=width, most_rows=_OPS_SHOWN)
+            heading = "Ops that differ in what they held at the peak. Their own are unknown.\n"
+        return heading + columns(rows, width=layout.width, most_rows=layout.rows(_OPS_SHOWN))
 
     def _name(self, rank: Rank) -> str:
         return f"rank {rank.number}" if self._has_numbers else rank.trace

@@ -11,12 +11,13 @@ from tensalloc._command import inputs
 from tensalloc._command.job import folder as job_folder
 from tensalloc._command.job.summary import JobReport
 from tensalloc._command.job.traces import Traces
+from tensalloc._command.layout import Layout
 from tensalloc._command.outputs import check_outputs, json_text, same_file, save, save_text
 from tensalloc._command.ranks import Job, Json, Rank
 from tensalloc._command.report_file import ReportFile
-from tensalloc._command.text import STDOUT, printable, terminal_width, write_stdout
+from tensalloc._command.text import STDOUT, printable, write_stdout
 from tensalloc._notice import STDERR, notice, write_stderr
-from tensalloc._profile import GROUPINGS, Grouping, profile
+from tensalloc._profile import profile
 
 _OUTPUTS = {
     "json": "the whole report",
@@ -59,15 +60,15 @@ def main(arguments: list[str]) -> None:
     folder = job_folder.find(options.traces[0]) if len(options.traces) == 1 else None
     # A report that goes to standard output has it to itself.
     is_piped = any(same_file(file.path, "/dev/stdout") for file in files.values())
-    width = terminal_width(STDERR if is_piped else STDOUT)
-    read = _read_job(folder, width, options.by) if folder else _read_ranks(options, width)
+    layout = Layout.of(options, STDERR if is_piped else STDOUT)
+    read = _read_job(folder, layout) if folder else _read_ranks(options.traces, layout)
     (write_stderr if is_piped else write_stdout)(read.text)
     saved = [_save(kind, file, read.worst, options.device) for kind, file in files.items()]
     if not all(saved) or not read.is_whole:
         raise SystemExit(2)
 
 
-def _read_job(folder: Path, width: int, by: Grouping) -> _Reading:
+def _read_job(folder: Path, layout: Layout) -> _Reading:
     try:
         measured = job_folder.load_measurements(folder)
     except ValueError as error:
@@ -83,16 +84,17 @@ def _read_job(folder: Path, width: int, by: Grouping) -> _Reading:
         raise SystemExit(2)
     rank = job.worst.traced.rank
     worst = _Trace(rank, rank.trace, job.worst.recording, job.to_dict(), job.timeline)
-    return _Reading(job.text(width=width, by=by), worst, is_whole=True)
+    return _Reading(job.text(layout), worst, is_whole=True)
 
 
-def _read_ranks(options: argparse.Namespace, width: int) -> _Reading:
-    traces = list({inputs.identity(path): path for path in options.traces}.values())
+def _read_ranks(paths: list[str], layout: Layout) -> _Reading:
+    traces = list({inputs.identity(path): path for path in paths}.values())
     ranks, worst = _read(traces)
     if worst is None:
         raise SystemExit(2)
     job = Job(ranks) if len(traces) > 1 else None
-    text = (job.text(width) if job else "") + worst.recording.table(width=width, by=options.by)
+    text = job.text(layout) if job else ""
+    text += layout.table(worst.recording, besides=text)
     report = worst.report | (job.fields() if job else {})
     return _Reading(text, worst._replace(report=report), is_whole=len(ranks) == len(traces))
 
@@ -108,9 +110,7 @@ def _make_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "traces", metavar="TRACE", nargs="+", help="from `tensalloc run --trace`, or a snapshot"
     )
-    parser.add_argument(
-        "--by", choices=GROUPINGS, default="op", help="how to group what was alive at the peak"
-    )
+    Layout.add_options(parser)
     for option, content in _OUTPUTS.items():
         parser.add_argument(f"--{option}", metavar="FILE", help=f"also write {content}")
     parser.add_argument(

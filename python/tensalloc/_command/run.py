@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, NoReturn
 from tensalloc import _ranks
 from tensalloc._adapters import GPU_MODES
 from tensalloc._command import in_process, interpreter
+from tensalloc._command.layout import Layout
 from tensalloc._command.target import Target, resolve
 from tensalloc._host import configure
 from tensalloc._job.process import adopt_module
 from tensalloc._job_settings import Settings
-from tensalloc._notice import notice
-from tensalloc._profile import GROUPINGS, profile
+from tensalloc._notice import STDERR, notice
+from tensalloc._profile import profile
 
 if TYPE_CHECKING:
     from tensalloc._command.report_file import ReportFile
@@ -24,7 +25,7 @@ _OUTPUTS = {
     "json": "write the whole report to FILE",
     "html": "write a page with charts to FILE",
 }
-_PROFILE_OPTIONS = *_OUTPUTS, "by", "no-lines", "no-modules"
+_PROFILE_OPTIONS = *_OUTPUTS, "by", "all", "no-lines", "no-modules"
 _TAKE_A_VALUE = {f"--{option}" for option in (*_OUTPUTS, "by", "limit", "numa", "gpu")}
 _DEFAULT_GPU_MODES = {"run": "replace", "profile": "watch"}
 _DESCRIPTIONS = {
@@ -67,7 +68,7 @@ def prepare(arguments: list[str], *, command: str = "run") -> interpreter.Script
     if options.module:
         adopt_module(name)
     recording = None if options.no_profile else _begin_profile(parser, options.trace, chosen)
-    in_process.set_up(recording, _saver(files), options.by or "op", gpu=chosen.gpu)
+    in_process.set_up(recording, _saver(files), Layout.of(options, STDERR), gpu=chosen.gpu)
     return interpreter.prepare_main(name, target_arguments, is_module=options.module)
 
 
@@ -101,10 +102,11 @@ def _make_parser(command: str) -> argparse.ArgumentParser:
     )
     add("--no-gpu", action="store_true", help="do neither, which leaves GPU memory unseen")
 
-    add = parser.add_argument_group("the profile").add_argument
+    group = parser.add_argument_group("the profile")
+    add = group.add_argument
     for option, effect in _OUTPUTS.items():
         add(f"--{option}", metavar="FILE", help=effect)
-    add("--by", choices=GROUPINGS, help="how the table groups what was alive at the peak")
+    Layout.add_options(group)
     add("--no-lines", action="store_true", help="do not label buffers with your source line")
     add("--no-modules", action="store_true", help="do not label buffers with their module")
     add("--no-profile", action="store_true", help="use the allocator only")
@@ -203,4 +205,6 @@ def _run_job(
         parser.error(f"cannot make the folder for the job's traces: {error}")
     if folder is None:
         launch.become(target.program, target.arguments, variables)
-    Supervisor(folder, files, options.by or "op").run(target.program, target.arguments, variables)
+    Supervisor(folder, files, Layout.of(options, STDERR)).run(
+        target.program, target.arguments, variables
+    )

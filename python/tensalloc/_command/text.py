@@ -5,19 +5,35 @@ import re
 import sys
 from collections.abc import Sequence
 
-from tensalloc._native import format_size
+from tensalloc import _native
 
 STDOUT = 1
 
-_WIDTH_WITHOUT_TERMINAL = 100
+_WITHOUT_TERMINAL = os.terminal_size((100, 41))
 _NARROWEST_NAME = 12
 
 
-def terminal_width(descriptor: int) -> int:
+def terminal_size(descriptor: int) -> os.terminal_size:
     try:
-        return os.get_terminal_size(descriptor).columns or _WIDTH_WITHOUT_TERMINAL
+        size = os.get_terminal_size(descriptor)
     except OSError:
-        return _WIDTH_WITHOUT_TERMINAL
+        return _WITHOUT_TERMINAL
+    return os.terminal_size(
+        (size.columns or _WITHOUT_TERMINAL.columns, size.lines or _WITHOUT_TERMINAL.lines)
+    )
+
+
+def terminal_width(descriptor: int) -> int:
+    return terminal_size(descriptor).columns
+
+
+def format_size(size: int) -> str:
+    """Return a size as the table gives it, which from 1 GiB up is with four digits."""
+    text = _native.format_size(size)
+    for decimals in (3, 2) if text.endswith(" GiB") else ():
+        if (scaled := (size * 10**decimals + 2**29) >> 30) < 10_000:
+            return f"{scaled / 10**decimals:.{decimals}f} GiB"
+    return text
 
 
 def write_stdout(text: str) -> None:
@@ -43,6 +59,15 @@ def wrapped(sentence: str, width: int) -> str:
     # A number stays with its unit. No other NUL can be in what is printable.
     glued = re.sub(r"(?<=\d) (?=[KMGTPE]iB\b|B\b)", "\0", printable(sentence))
     return textwrap.fill(glued, width, subsequent_indent="  ").replace("\0", " ") + "\n"
+
+
+def op_name(name: str, *, mark: str = "") -> str:
+    """Drop the prefix that PyTorch's autograd engine puts before a backward node's name.
+
+    A list that has the node too tells the engine's scope from it by the `mark`.
+    """
+    node = name.removeprefix("autograd::engine::evaluate_function: ")
+    return name if node == name else node + mark
 
 
 def signed_size(change: int) -> str:

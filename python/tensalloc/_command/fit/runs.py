@@ -6,7 +6,7 @@ from pathlib import Path
 from tensalloc._command import inputs
 from tensalloc._command.job import folder as job_folder
 from tensalloc._command.job.traces import Traced, Traces
-from tensalloc._native import format_size
+from tensalloc._command.text import format_size
 
 _NOTABLE_SHARE = 0.02
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tensalloc._command.text import columns, wrapped
-from tensalloc._native import format_size
+from tensalloc._command.text import columns, format_size, wrapped
 
 Json = dict[str, Any]
 

@@ -5,17 +5,16 @@ from collections.abc import Iterable, Mapping
 
 from tensalloc._command.job.meter import Measured, Measurements
 from tensalloc._command.job.traces import Traced, Traces
+from tensalloc._command.layout import Layout
 from tensalloc._command.ranks import Job, Json
-from tensalloc._command.text import columns, printable, wrapped
-from tensalloc._native import format_size
-from tensalloc._profile import Grouping
+from tensalloc._command.text import columns, format_size, op_name, printable, wrapped
 
 # Shells and helpers stay below this. A larger process that wrote no trace is worth a warning.
 _NOTABLE_BYTES = 16 * 2**20
 # Any forked Python copies some tens of MiB, by counting references to its modules.
 _NOTABLE_COPY_BYTES = 64 * 2**20
-_PROCESSES_SHOWN = 12
-_FINDINGS_SHOWN = 12
+_PROCESSES_SHOWN = 4
+_FINDINGS_SHOWN = 4
 _SIZES_SHOWN = "peak_gpu_bytes", "peak_bytes", "peak_pss_bytes", "copied_bytes"
 # A process's own table ends so. The job's verdict follows, and says more.
 _VERDICT_OF_A_PROCESS = "\nNo growth was found in this process.\n"
@@ -74,20 +73,18 @@ class JobReport:
         whole = {"warnings": self.warnings, "unseen": self._unseen, "verdict": self._verdict}
         return report | whole | (Job(self.ranks).fields() if self.ranks else {}) | {"job": job}
 
-    def text(self, *, width: int, by: Grouping) -> str:
-        parts = []
-        if self._has_overview:
-            parts.append(self._overview(width))
+    def text(self, layout: Layout) -> str:
+        opening = self._overview(layout) + "\n" if self._has_overview else ""
+        findings = self._findings(layout)
+        findings = findings and f"\n{findings}"
         if self.worst is None:
-            parts.append("No allocations were seen.\n")
-        else:
-            if parts:
-                pid, has_failed = self.worst.traced.pid, self.worst.traced.rank.failed
-                why = "in which a request failed" if has_failed else "whose tracked peak is highest"
-                parts.append(f"The report of process {pid}, {why}:\n")
-            table = self.worst.recording.table(width=width, by=by)
-            parts.append(table.removesuffix(_VERDICT_OF_A_PROCESS))
-        return "\n".join([*parts, self._findings(width)]).rstrip("\n") + "\n"
+            return f"{opening}No allocations were seen.\n{findings}"
+        if opening:
+            pid, has_failed = self.worst.traced.pid, self.worst.traced.rank.failed
+            why = "in which a request failed" if has_failed else "whose tracked peak is highest"
+            opening += f"The report of process {pid}, {why}:\n"
+        table = layout.table(self.worst.recording, besides=opening + findings)
+        return opening + table.removesuffix(_VERDICT_OF_A_PROCESS) + findings
 
     def timeline(self) -> Json:
         """Return the worst process's, with the job's memory over time, for the page."""
@@ -126,17 +123,19 @@ class JobReport:
         is_clean = not growing and not kinds
         return {"nothing_grows": is_clean, "growing": growing, "not_checked": kinds, "in_job": True}
 
-    def _overview(self, width: int) -> str:
-        share = _share(self._sum("growth_bytes"), self._sum("unexplained_bytes"), self._shared)
-        text = wrapped(share, width)
-        text += "".join(wrapped(f"Not seen: {what}.", width) for what in self._unseen)
+    def _overview(self, layout: Layout) -> str:
+        sentences = []
         if self._measured:
-            text += "\n" + wrapped(
+            shared = self._measured.peak_shared_bytes
+            sentences.append(
                 f"job: peak {format_size(self._measured.peak_pss_bytes)} sampled, with shared "
-                f"pages counted once (PSS); up to {format_size(self._measured.peak_shared_bytes)} "
-                "of shared memory",
-                width,
+                "pages counted once (PSS)"
+                + (f"; up to {format_size(shared)} of shared memory" if shared >= 2**20 else "")
             )
+        growth, unexplained = self._sum("growth_bytes"), self._sum("unexplained_bytes")
+        sentences.append(_share(growth, unexplained, self._shared))
+        sentences += (f"Not seen: {what}." for what in self._unseen)
+        text = "".join(wrapped(sentence, layout.width) for sentence in sentences)
         rows = [["command", "pid", "parent", "rank", "GPU peak", "tracked peak", "PSS", "copied"]]
         for process in self._processes:
             sizes = [process[field] for field in _SIZES_SHOWN]
@@ -149,22 +148,24 @@ class JobReport:
                 ]
             )
         used = [column for column in zip(*rows, strict=True) if any(column[1:])]
-        table = columns([*zip(*used, strict=True)], width=width, most_rows=_PROCESSES_SHOWN)
+        most_rows = layout.rows(_PROCESSES_SHOWN)
+        table = columns([*zip(*used, strict=True)], width=layout.width, most_rows=most_rows)
         if self._left_out:
             table += f"{len(self._left_out)} smaller processes that have ended are left out.\n"
-        return f"{text}\n{table}"
+        return text + table
 
-    def _findings(self, width: int) -> str:
+    def _findings(self, layout: Layout) -> str:
         if self._verdict["nothing_grows"]:
             return "Nothing keeps growing.\n"
         if not self._has_overview and not self.warnings:
             return ""  # its own table has said it all
-        lines = [line for process in self._processes for line in _growth_lines(process)]
+        width, most = layout.width, layout.rows(_FINDINGS_SHOWN)
+        lines = [line for each in self._processes for line in _growth_lines(each, layout.rows(1))]
         if size := self._piled_up():
             lines.insert(0, f"Ever more processes run at once: {format_size(size)} more so far.")
-        text = "".join(wrapped(line, width) for line in lines[:_FINDINGS_SHOWN])
-        if len(lines) > _FINDINGS_SHOWN:
-            text += f"... and {len(lines) - _FINDINGS_SHOWN} more\n"
+        text = "".join(wrapped(line, width) for line in lines[:most])
+        if len(lines) > most:
+            text += f"... and {len(lines) - most} more\n"
         if kinds := self._verdict["not_checked"]:
             names = ", ".join(kind.replace("children", "children's") for kind in kinds)
             text += wrapped(f"Not checked for growth in all of the job: {names} memory.", width)
@@ -262,15 +263,18 @@ def _copied(trace: Traced, measured: Measured, parent: Measured | None) -> int |
     return max(0, min(inherited - measured.least_shared_bytes, measured.peak_private_bytes))
 
 
-def _growth_lines(process: Json) -> Iterable[str]:
+def _growth_lines(process: Json, most_leaks: int) -> Iterable[str]:
     who = f"Process {process['pid']}"
-    for leak in process["leaks"]:
+    leaks = sorted(process["leaks"], key=lambda leak: -leak["growth_bytes"])
+    left_out = len(leaks[most_leaks:])
+    more = f" It has {left_out} smaller leak{'s' * (left_out > 1)} too." if left_out else ""
+    for leak in leaks[:most_leaks]:
         held = f" {printable(_capitalized(leak['search']['summary']))}." if leak["search"] else ""
         line = f" at {leak['line']}" if leak["line"] not in (None, leak["name"]) else ""
         yield (
-            f"{who} keeps growing: {printable(leak['name'] + line)}, by "
+            f"{who} keeps growing: {printable(op_name(leak['name']) + line)}, by "
             f"{format_size(leak['bytes_per_step'])} a {leak['unit']}, to "
-            f"{format_size(leak['live_bytes'])}.{held}"
+            f"{format_size(leak['live_bytes'])}.{held}{more}"
         )
     for growth in process["growing"]:
         size = format_size(growth["growth_bytes"])

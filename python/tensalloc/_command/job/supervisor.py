@@ -14,12 +14,12 @@ from tensalloc._command.job.meter import Meter
 from tensalloc._command.job.signals import Relay, end_as
 from tensalloc._command.job.summary import JobReport
 from tensalloc._command.job.traces import Traces
+from tensalloc._command.layout import Layout
 from tensalloc._command.outputs import json_text, save_text
 from tensalloc._command.report_file import ReportFile
-from tensalloc._command.text import printable, terminal_width
+from tensalloc._command.text import printable
 from tensalloc._job_settings import FOLDER
-from tensalloc._notice import STDERR, notice, write_stderr
-from tensalloc._profile import Grouping
+from tensalloc._notice import notice, write_stderr
 
 _SHORTEST_PAUSE = 0.025
 _PAUSE_OVER_COST = 50  # so that looking takes 2% of a core at most, on a host of any size
@@ -29,10 +29,10 @@ _SECONDS_TO_END = 2
 
 
 class Supervisor:
-    def __init__(self, folder: Folder, files: Mapping[str, ReportFile], by: Grouping) -> None:
+    def __init__(self, folder: Folder, files: Mapping[str, ReportFile], layout: Layout) -> None:
         self._folder = folder
         self._files = files
-        self._by = by
+        self._layout = layout
         self._traces = Traces(folder.path, keep="trace" in files)
         self._meter = Meter()
         self._relay = Relay()
@@ -109,7 +109,7 @@ class Supervisor:
         for warning in report.warnings:
             notice(printable(warning))
         heading = "" if is_last else "The report so far:\n\n"
-        write_stderr(f"\n{heading}{report.text(width=terminal_width(STDERR), by=self._by)}")
+        write_stderr(f"\n{heading}{report.text(self._layout)}")
 
 
 def save_reports(report: JobReport, files: Mapping[str, ReportFile]) -> None:
