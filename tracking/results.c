@@ -1,6 +1,7 @@
 /* The public ways to read a profile. */
+#include "tracking/results.h"
+
 #include "alloc/error.h"
-#include "tracking/profiler.h"
 #include "tracking/table/table.h"
 
 #include <errno.h>
@@ -46,6 +47,16 @@ static bool take_report(struct report *report, const ta_profile *profile) {
     return active ? taken : report_take(report, &profile->analysis);
 }
 
+/* Adds what the analysis does not know. The report borrows `flaw`. */
+static void add_circumstances(struct report *report, const ta_profile *profile,
+                              char flaw[FLAW_BYTES]) {
+    report->warning = describe_flaw(profile, flaw) == TA_OK ? NULL : flaw;
+    report->rank = profile->rank;
+    if (profile->flaw[0]) {
+        verdict_doubt_all(&report->verdict);
+    }
+}
+
 /* ---- As text ---- */
 
 struct layout {
@@ -66,11 +77,7 @@ static char *render(const char *function, const ta_profile *profile,
     struct report report;
     bool taken = take_report(&report, profile);
     char flaw[FLAW_BYTES];
-    report.warning = describe_flaw(profile, flaw) == TA_OK ? NULL : flaw;
-    report.rank = profile->rank;
-    if (profile->flaw[0]) {
-        verdict_doubt_all(&report.verdict);
-    }
+    add_circumstances(&report, profile, flaw);
     char *text = NULL;
     if (taken) {
         text = write ? write(&report)
@@ -106,6 +113,16 @@ char *ta_profile_csv(const ta_profile *profile) {
 
 char *ta_profile_timeline(const ta_profile *profile) {
     return render(__func__, profile, report_timeline, (struct layout){0});
+}
+
+char *profile_current_json(const ta_profile *profile, bool is_over) {
+    struct report report;
+    bool taken = report_take_current(&report, &profile->analysis);
+    char flaw[FLAW_BYTES];
+    add_circumstances(&report, profile, flaw);
+    char *text = taken ? report_current_json(&report, is_over) : NULL;
+    report_destroy(&report);
+    return text ? text : no_memory_for("the report");
 }
 
 /* ---- As rows ---- */

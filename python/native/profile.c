@@ -94,7 +94,11 @@ static void discard_start(const char *path, uint64_t size) {
 static PyObject *profile_catch_up(PyObject *self, PyObject *discard) {
     const profile_object *object = (profile_object *)self;
     uint64_t done_bytes = 0;
-    if (ta_trace_catch_up(object->follower, &done_bytes) != TA_OK) {
+    /* A long trace takes long, and `tensalloc top` answers keys meanwhile. */
+    PyThreadState *thread = PyEval_SaveThread();
+    ta_error status = ta_trace_catch_up(object->follower, &done_bytes);
+    PyEval_RestoreThread(thread);
+    if (status != TA_OK) {
         return raise_last_error();
     }
     if (discard == Py_True && done_bytes > 0) {
@@ -173,10 +177,15 @@ static PyObject *profile_timeline(PyObject *self, PyObject *Py_UNUSED(arguments)
     return take_report(ta_profile_timeline(profile_of(self)));
 }
 
+static PyObject *profile_current(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    return take_report(ta_trace_follower_json(((profile_object *)self)->follower));
+}
+
 static PyMethodDef methods[] = {
     {"read", profile_read, METH_VARARGS | METH_CLASS, NULL},
     {"follow", profile_follow, METH_O | METH_CLASS, NULL},
     {"catch_up", profile_catch_up, METH_O, NULL},
+    {"current", profile_current, METH_NOARGS, NULL},
     {"trace_problem", profile_trace_problem, METH_NOARGS, NULL},
     {"step", profile_step, METH_NOARGS, NULL},
     {"end", profile_end, METH_NOARGS, NULL},

@@ -100,6 +100,9 @@ static void follow_trace(void) {
     RETRIED(follower, ta_trace_follow(run->path));
     RETRIED_STATUS(ta_trace_catch_up(follower, NULL));
     check_figures(ta_trace_follower_profile(follower));
+    char *current = NULL;
+    RETRIED(current, ta_trace_follower_json(follower));
+    free(current);
     ta_trace_follower_free(follower);
 }
 

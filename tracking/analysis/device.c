@@ -208,6 +208,7 @@ void device_add(struct device *device, struct charge *charge, const struct nest 
     charge->event = device->events;
     charge->steps = (uint32_t)now.steps;
     charge->site_serial = ++device->sites[charge->site].last_serial;
+    device->recent_peak = max_size(device->recent_peak, device->live);
     if (device->live > device->step_peak) {
         device->step_peak = device->live;
         copy_nest(&device->step_nest, nest);

@@ -91,6 +91,7 @@ struct device {
     uint64_t frees;
     size_t older_freed; /* the bytes from before the profile that have been freed */
 
+    size_t recent_peak; /* since a follower last set it to `live` */
     size_t peak;
     uint64_t peak_epoch;
     size_t peak_step;

@@ -41,7 +41,11 @@ static struct holdings merged(struct holding *items, size_t count) {
     return holdings_ranked(items, count);
 }
 
-static struct holdings take_roles(struct report *report, const struct source *source) {
+typedef bool buffer_walk(const struct analysis *analysis, const struct device *device,
+                         size_t *cursor, struct lifetime *next);
+
+static struct holdings take_roles(struct report *report, const struct source *source,
+                                  buffer_walk *next) {
     size_t temporary = source->analysis->descriptions.roles.count;
     struct holding *roles = report_array(report, temporary + 1, sizeof *roles);
     if (!roles) {
@@ -52,11 +56,16 @@ static struct holdings take_roles(struct report *report, const struct source *so
         roles[id].name = name ? name : "(none)";
     }
     struct lifetime buffer;
-    for (size_t cursor = 0; next_at_peak(source, &cursor, &buffer);) {
+    for (size_t cursor = 0; next(source->analysis, source->device, &cursor, &buffer);) {
         roles[buffer.is_temporary ? temporary : buffer.charge.description.role].bytes +=
             buffer.charge.bytes;
     }
     return merged(roles, temporary + 1);
+}
+
+struct holdings report_live_roles(struct report *report, const struct analysis *analysis,
+                                  const struct device *device) {
+    return take_roles(report, &(struct source){analysis, device}, analysis_next_live);
 }
 
 /* Turns the changes in points and readings into levels. A buffer joins those only when it is freed,
@@ -239,7 +248,7 @@ static void take_largest(struct report *report, struct device_report *out,
 void report_take_buffers(struct report *report, struct device_report *out,
                          const struct analysis *analysis, const struct device *device) {
     const struct source source = {analysis, device};
-    out->roles_at_peak = take_roles(report, &source);
+    out->roles_at_peak = take_roles(report, &source, analysis_next_at_peak);
     out->blocks_at_peak = take_blocks(report, &source);
     take_largest(report, out, &source);
     if (out->point_count > 0) {

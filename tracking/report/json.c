@@ -320,25 +320,65 @@ static void write_warnings(struct text *out, const struct report *report) {
     write_names(out, list);
 }
 
+static void write_opening(struct text *out, const struct report *report) {
+    text_printf(out, "{\n  \"version\": %d", REPORT_VERSION);
+    write_number(out, ",\n  ", "rank", report->rank >= 0, (size_t)report->rank);
+    text_printf(out, ",\n  \"warnings\": ");
+    write_warnings(out, report);
+    text_printf(out, ",\n  \"step_count\": %zu,\n  \"event_count\": %" PRIu64, report->steps,
+                report->events);
+    write_process(out, report);
+    text_printf(out, ",\n  \"unseen\": ");
+    write_names(out, report->unseen);
+    write_verdict(out, &report->verdict);
+}
+
+static char *finish_with_devices(struct text *out, const struct report *report,
+                                 void (*write)(struct text *, const struct device_report *)) {
+    text_printf(out, ",\n  \"devices\": {");
+    for (size_t i = 0; i < report->device_count; i++) {
+        text_printf(out, "%s", separator(i));
+        write(out, &report->devices[i]);
+    }
+    text_printf(out, "\n  }\n}\n");
+    return text_finish(out);
+}
+
 char *report_json(const struct report *report) {
     struct text out = {0};
-    text_printf(&out, "{\n  \"version\": %d,\n  \"rank\": ", REPORT_VERSION);
-    if (report->rank >= 0) {
-        text_printf(&out, "%d", report->rank);
-    }
-    text_printf(&out, "%s,\n  \"warnings\": ", report->rank >= 0 ? "" : "null");
-    write_warnings(&out, report);
-    text_printf(&out, ",\n  \"step_count\": %zu,\n  \"event_count\": %" PRIu64, report->steps,
-                report->events);
-    write_process(&out, report);
-    text_printf(&out, ",\n  \"unseen\": ");
-    write_names(&out, report->unseen);
-    write_verdict(&out, &report->verdict);
-    text_printf(&out, ",\n  \"devices\": {");
-    for (size_t i = 0; i < report->device_count; i++) {
-        text_printf(&out, "%s", separator(i));
-        write_device(&out, &report->devices[i]);
-    }
-    text_printf(&out, "\n  }\n}\n");
-    return text_finish(&out);
+    write_opening(&out, report);
+    return finish_with_devices(&out, report, write_device);
+}
+
+/* ---- The present moment ---- */
+
+static void write_largest(struct text *out, const char *before, const char *key,
+                          struct holdings holdings) {
+    text_printf(out, "%s\"%s\": [", before, key);
+    write_holdings(out, (struct holdings){holdings.items, min_size(holdings.count, MAX_LARGEST)});
+}
+
+static void write_current_device(struct text *out, const struct device_report *device) {
+    const struct current_figures *current = &device->current;
+    text_printf(out, "\n    \"%s\": {\n      \"live_bytes\": %zu", device->name, device->live);
+    text_printf(out, ", \"peak_bytes\": %zu, \"recent_peak_bytes\": %zu", device->peak,
+                current->recent_peak);
+    write_number(out, NEXT_FIELD, "reserved_bytes", device->knows_reserved, device->reserved);
+    write_number(out, ", ", "peak_reserved_bytes", device->knows_reserved, device->peak_reserved);
+    write_largest(out, NEXT_FIELD "\"live_by\": {", "op", current->by_op);
+    write_largest(out, ", ", "line", current->by_line);
+    write_largest(out, ", ", "module", current->by_module);
+    write_largest(out, ", ", "role", current->by_role);
+    text_printf(out, "}");
+    write_leaks(out, device);
+    write_failure(out, &device->failed);
+    text_printf(out, "\n    }");
+}
+
+char *report_current_json(const struct report *report, bool is_over) {
+    struct text out = {0};
+    write_opening(&out, report);
+    text_printf(&out, ",\n  \"time_ns\": %" PRIu64 ", \"is_over\": %s", report->time,
+                boolean(is_over));
+    return finish_with_devices(&out, report, write_current_device);
 }

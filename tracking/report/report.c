@@ -215,7 +215,7 @@ static void take_failure(struct report *report, struct failure_figures *out,
     out->went_on = device->last_serial > failure->last_serial;
 }
 
-static void take_device(struct report *report, struct device_report *out,
+static void take_totals(struct report *report, struct device_report *out,
                         const struct analysis *analysis, const struct device *device) {
     const struct places *places = &analysis->places;
     out->name = device->name;
@@ -230,6 +230,11 @@ static void take_device(struct report *report, struct device_report *out,
     out->knows_reserved = device->knows_reserved && device->peak_reserved >= device->peak;
     out->reserved = device->reserved;
     out->peak_reserved = device->peak_reserved;
+}
+
+static void take_all_else(struct report *report, struct device_report *out,
+                          const struct analysis *analysis, const struct device *device) {
+    const struct places *places = &analysis->places;
     take_ops(report, out, analysis, device);
     take_sites(report, out, places, device);
     for (unsigned label = 1; label <= LABEL_KINDS; label++) {
@@ -243,7 +248,10 @@ static void take_device(struct report *report, struct device_report *out,
     report_take_advice(report, out, analysis, device);
 }
 
-bool report_take(struct report *report, const struct analysis *analysis) {
+typedef void device_taker(struct report *report, struct device_report *out,
+                          const struct analysis *analysis, const struct device *device);
+
+static bool take(struct report *report, const struct analysis *analysis, device_taker *take_more) {
     *report = (struct report){.rank = -1,
                               .events = analysis->events,
                               .steps = analysis->steps,
@@ -266,8 +274,18 @@ bool report_take(struct report *report, const struct analysis *analysis) {
         report->names[id] = names_text(&analysis->places.names, id);
     }
     for (const struct device *device = analysis->devices; device; device = device->next) {
-        take_device(report, &report->devices[report->device_count++], analysis, device);
+        struct device_report *out = &report->devices[report->device_count++];
+        take_totals(report, out, analysis, device);
+        take_more(report, out, analysis, device);
     }
     report_take_verdict(report, analysis);
     return !report->failed;
+}
+
+bool report_take(struct report *report, const struct analysis *analysis) {
+    return take(report, analysis, take_all_else);
+}
+
+bool report_take_current(struct report *report, const struct analysis *analysis) {
+    return take(report, analysis, report_take_current_device);
 }

@@ -114,6 +114,15 @@ struct advice {
     size_t peak;
 };
 
+/* Who holds a device's live bytes now. */
+struct current_figures {
+    size_t recent_peak;
+    struct holdings by_op;
+    struct holdings by_line;
+    struct holdings by_module;
+    struct holdings by_role;
+};
+
 /* Lists other than the steps, the points and the readings come largest first. */
 struct device_report {
     const char *name;
@@ -153,6 +162,7 @@ struct device_report {
     struct failure_figures failed;
     struct advice *advice; /* the greatest saving first */
     size_t advice_count;
+    struct current_figures current; /* only from report_take_current */
 };
 
 enum memory { MEMORY_TRACKED, MEMORY_UNTRACKED, MEMORY_SHARED, MEMORY_CHILDREN, MEMORY_KINDS };
@@ -185,6 +195,9 @@ struct report {
 
 /* Scopes still open count as closing now. Destroy the report even if this fails. */
 bool report_take(struct report *report, const struct analysis *analysis);
+/* The same, but of each device it takes only the totals, the last failure, the leaks and `current`.
+ */
+bool report_take_current(struct report *report, const struct analysis *analysis);
 void report_destroy(struct report *report);
 
 /* Zeroed, and freed with the report. NULL marks the report as failed. */
@@ -198,6 +211,13 @@ static inline int larger_first(size_t a, size_t b) { return (a < b) - (a > b); }
 /* buffers.c. This comes after the points. */
 void report_take_buffers(struct report *report, struct device_report *out,
                          const struct analysis *analysis, const struct device *device);
+
+struct holdings report_live_roles(struct report *report, const struct analysis *analysis,
+                                  const struct device *device);
+
+/* current.c. This takes the leaks too. */
+void report_take_current_device(struct report *report, struct device_report *out,
+                                const struct analysis *analysis, const struct device *device);
 
 /* leaks.c */
 void report_take_leaks(struct report *report, struct device_report *out,
@@ -236,6 +256,7 @@ void report_json_search(struct text *out, const struct search *search, size_t li
 
 /* Text for free(), or NULL if there is no memory. */
 char *report_json(const struct report *report);
+char *report_current_json(const struct report *report, bool is_over);
 char *report_timeline(const struct report *report);
 char *report_csv(const struct report *report);
 

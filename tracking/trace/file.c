@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 /* ---- Opening ---- */
@@ -18,12 +19,21 @@ static int open_flags(const struct trace_file *file) {
 
 /* On a file system without locks, the trace goes without. */
 static int lock(const struct trace_file *file) {
-    if (!file->takes_lock || flock(file->descriptor.number, LOCK_EX | LOCK_NB) == 0 ||
-        errno != EWOULDBLOCK) {
-        return 0;
+    enum { TRIES = 250 };
+    int number = file->descriptor.number;
+    for (int i = 0; i < TRIES; i++) {
+        if (!file->takes_lock || flock(number, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+            return 0;
+        }
+        if (flock(number, LOCK_SH | LOCK_NB) != 0) {
+            return FILE_HAS_TRACE;
+        }
+        /* A reader takes a shared lock for a moment to learn whether a trace has a writer. That
+         * must not keep a job from starting. */
+        flock(number, LOCK_UN);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     }
-    return flock(file->descriptor.number, LOCK_SH | LOCK_NB) == 0 ? FILE_HAS_OTHER_OUTPUT
-                                                                  : FILE_HAS_TRACE;
+    return FILE_HAS_OTHER_OUTPUT;
 }
 
 /* A mapping keeps a file open when its descriptor is closed. So its lock stays, and no new file

@@ -1,5 +1,6 @@
 /* A replay that is taken up again whenever its trace may have grown. */
 #include "alloc/error.h"
+#include "tracking/results.h"
 #include "tracking/trace/replay.h"
 
 #include <limits.h>
@@ -78,6 +79,19 @@ const ta_profile *ta_trace_follower_profile(const ta_trace_follower *follower) {
         return NULL;
     }
     return follower->replay.profile;
+}
+
+char *ta_trace_follower_json(ta_trace_follower *follower) {
+    if (!follower) {
+        error_null_argument(__func__, "follower");
+        return NULL;
+    }
+    struct replay *replay = &follower->replay;
+    char *text = profile_current_json(replay->profile, follower->is_over);
+    for (struct device *device = replay->analysis->devices; text && device; device = device->next) {
+        device->recent_peak = device->live;
+    }
+    return text;
 }
 
 void ta_trace_follower_free(ta_trace_follower *follower) {
