@@ -138,3 +138,10 @@ def test_the_manual_covers_every_option_case_and_field(bench, report, trace):
     for fields in (found, found["machine"], found["allocators"][0], found["cases"][0], result):
         words += fields
     assert [word for word in [*words, *result["metrics"]] if word not in DOCS] == []
+
+
+def test_the_manual_lists_every_bench_target():
+    makefile = (Path(__file__).resolve().parents[2] / "Makefile").read_text()
+    targets = re.findall(r"^(bench[a-z-]*):", makefile, re.MULTILINE)
+    assert "bench-malloc" in targets
+    assert [target for target in targets if f"`{target}`" not in DOCS] == []
