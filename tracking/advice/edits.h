@@ -1,4 +1,4 @@
-/* Changes to a program, each as its effect on a draft. docs/advice.md says what each assumes.
+/* Changes to a program, each as its effect on a draft. docs/roles.md says what each assumes.
  *
  * An edit returns false if it does not apply to this program. Otherwise it has changed the draft,
  * and said in `proposal` what the user would do. */
