@@ -68,6 +68,16 @@ static bool read_options(ta_profile_options *ours, const ta_profile_options *the
         ta_set_error(TA_ERROR_INVALID_ARGUMENT, "the flags %#" PRIx64 " are unknown", unknown);
         return false;
     }
+    if (ours->trace_limit > 0 && !ours->trace_path) {
+        ta_set_error(TA_ERROR_INVALID_ARGUMENT, "a trace limit is given, but no trace");
+        return false;
+    }
+    if (ours->trace_limit > 0 && ours->trace_limit < TA_MIN_TRACE_LIMIT) {
+        ta_set_error(TA_ERROR_INVALID_ARGUMENT,
+                     "the trace limit is %" PRIu64 " bytes: it must be %d KiB or more",
+                     ours->trace_limit, TA_MIN_TRACE_LIMIT / 1024);
+        return false;
+    }
     if (ours->rank < -1) {
         ta_set_error(TA_ERROR_INVALID_ARGUMENT, "the rank is %d: it must be -1 or more",
                      ours->rank);
@@ -112,7 +122,7 @@ ta_profile *ta_profile_begin(const ta_profile_options *options) {
     profile->flags = chosen.flags;
     profile->analysis.is_imported = chosen.flags & TA_PROFILE_IMPORTED;
     if (chosen.trace_path) {
-        profile->trace = trace_writer_new(chosen.trace_path, &profile->analysis);
+        profile->trace = trace_writer_new(&chosen, &profile->analysis);
     }
     if ((chosen.trace_path && !profile->trace) || !activate(profile)) {
         ta_profile_free(profile);

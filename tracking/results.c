@@ -8,12 +8,20 @@
 #include <stdio.h>
 #include <string.h>
 #include <tensalloc/rows.h>
+#include <tensalloc/size.h>
 
 /* If the profile's trace lacks events, writes the reason to `flaw` and returns its code. */
 static ta_error describe_flaw(const ta_profile *profile, char flaw[FLAW_BYTES]) {
     profiler_enter();
     int failure = profile->trace ? profile->trace->output.failure : 0;
     profiler_leave();
+    if (failure == STATE_TOO_LARGE && profile->trace->output.part_bytes > 0) {
+        (void)snprintf(flaw, FLAW_BYTES,
+                       "the trace %.800s was stopped early: its state takes %s, which is over a "
+                       "quarter of its limit",
+                       profile->trace->path, ta_format_size(profile->trace->state_bytes).text);
+        return TA_ERROR_IO;
+    }
     if (failure) {
         const char *why =
             failure == EBADF

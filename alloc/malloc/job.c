@@ -21,6 +21,7 @@ static bool is_forked;
 /* Taken early, since the parent may be gone by the time the recording begins. */
 static pid_t parent;
 static int own_rank;
+static uint64_t trace_limit;
 
 static atomic_bool is_waiting;
 static atomic_size_t own_bytes;
@@ -85,6 +86,7 @@ static void begin_profile(void) {
     write_command();
     ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
     options.trace_path = trace_path;
+    options.trace_limit = trace_limit;
     options.rank = own_rank;
     options.flags = TA_PROFILE_IN_JOB | (is_forked ? TA_PROFILE_ONLY_NEW : 0);
     profile = ta.profile_begin(&options);
@@ -113,11 +115,13 @@ void job_start(void) {
         return;
     }
     const char *children = secure_getenv("TENSALLOC_JOB_CHILDREN");
+    const char *limit = secure_getenv("TENSALLOC_JOB_TRACE_LIMIT");
     pthread_mutex_lock(&lock);
     memcpy(folder, chosen, strlen(chosen) + 1);
     follows_children = children && strcmp(children, "1") == 0;
     parent = getppid();
     own_rank = read_rank();
+    trace_limit = limit ? strtoull(limit, NULL, 10) : 0;
     if (job_is_root()) {
         begin_profile();
     } else {

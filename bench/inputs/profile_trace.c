@@ -116,6 +116,13 @@ char *profile_trace_as_csv(const char *name, bool for_gpu) {
         print_text(stderr, ta_error_message());
         fputc('\n', stderr);
     }
+    char *json = ta_profile_json(profile);
+    if (json && strstr(json, "\n  \"dropped\": {")) {
+        fputs("tensalloc-bench: the trace has dropped its first events, so only the later ones are "
+              "replayed\n",
+              stderr);
+    }
+    free(json);
     ta_profile_free(profile);
 
     char *text = list_of(name, path, for_gpu ? "cuda:0" : "cpu");

@@ -58,10 +58,17 @@ typedef struct ta_profile_options {
     const char *trace_path;
     int rank;       /* this process's number in a job of several, for the report; or -1 */
     uint64_t flags; /* any of TA_PROFILE_*; others are refused with TA_ERROR_INVALID_ARGUMENT */
+    /* The most bytes that the trace's file may have, or 0 for no limit. The oldest events are then
+     * overwritten, and their figures kept. If those and the live buffers come to take over a
+     * quarter of the limit, the trace stops as on a full disk. A limit below TA_MIN_TRACE_LIMIT, or
+     * for a pipe, a device or no trace, is refused with TA_ERROR_INVALID_ARGUMENT. */
+    uint64_t trace_limit;
 } ta_profile_options;
 
+enum { TA_MIN_TRACE_LIMIT = 64 * 1024 };
+
 /* The defaults: ta_profile_options options = TA_PROFILE_OPTIONS_INIT; */
-#define TA_PROFILE_OPTIONS_INIT {sizeof(ta_profile_options), NULL, -1, 0}
+#define TA_PROFILE_OPTIONS_INIT {sizeof(ta_profile_options), NULL, -1, 0, 0}
 
 /* Starts the process's one active profile. A second is refused with TA_ERROR_INVALID_STATE, and a
  * trace that cannot be opened with TA_ERROR_IO. NULL options are the defaults. */
@@ -105,7 +112,8 @@ TA_API void ta_profile_free(ta_profile *profile);
 
 /* TA_OK, or why the profile's trace lacks events, with the error set. A write that fails, as on a
  * full disk, stops the trace and nothing else, and gives TA_ERROR_IO here. A profile read from a
- * trace that was cut short or damaged gives TA_ERROR_BAD_FILE. */
+ * trace that was cut short or damaged gives TA_ERROR_BAD_FILE. Events that were dropped to keep to
+ * a `trace_limit` are no failure: the report's `dropped` tells of those. */
 TA_API ta_error ta_profile_trace_status(const ta_profile *profile);
 
 /* The results so far, as UTF-8 that the caller passes to free(); NULL on failure.

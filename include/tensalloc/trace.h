@@ -11,11 +11,15 @@
 
 /* An ended profile, for ta_profile_free, with the figures that the live one had. Of a trace that
  * is cut short or damaged, or needs a later release from some record on, it has the events up to
- * there; ta_profile_trace_status tells. */
+ * there; ta_profile_trace_status tells.
+ *
+ * A trace with a `trace_limit` gives the figures of the whole run too, with a coarser past. It is
+ * not read in order, so it fails with TA_ERROR_IO if it comes through a pipe. */
 TA_API ta_profile *ta_trace_read(const char *path);
 
 /* These three convert the events that ta_trace_read would take, and leave `out` open and flushed.
- */
+ * Where a trace has dropped events, they begin with the buffers that were alive after those. They
+ * fail with TA_ERROR_IO if its writer overwrites events that they have yet to convert. */
 
 /* JSON for Perfetto: a slice for each scope, and counters of each device's live and reserved bytes.
  */
@@ -49,9 +53,14 @@ TA_API ta_trace_follower *ta_trace_follow(const char *path);
  * and ta_profile_trace_status tells. After TA_ERROR_IO or TA_ERROR_OUT_OF_MEMORY the next call goes
  * on from the first event that was not taken.
  *
+ * A trace with a `trace_limit` overwrites its oldest events. A follower that has taken them by then
+ * loses nothing. One that has not starts again from the state that the trace keeps, and is then as
+ * ta_trace_read would have it. Its profile stays at the same address, and no count goes back.
+ *
  * Unless `done_bytes` is NULL it gets, even on those failures, the length of the file's start that
  * neither this follower nor the writer will use again. It is a multiple of 4,096. The caller may
- * punch a hole there, after which nothing else can read the trace. */
+ * punch a hole there, after which nothing else can read the trace. For a trace with a limit it is
+ * always 0. */
 TA_API ta_error ta_trace_catch_up(ta_trace_follower *follower, uint64_t *done_bytes);
 
 /* The profile of the events taken so far, with the figures that the live one had at the last of

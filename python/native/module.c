@@ -41,6 +41,9 @@ static int fill_module(PyObject *module) {
         PyModule_AddFunctions(module, line_functions) < 0) {
         return -1;
     }
+    if (PyModule_AddIntConstant(module, "min_trace_limit", TA_MIN_TRACE_LIMIT) < 0) {
+        return -1;
+    }
     return PyModule_AddStringConstant(module, "version", ta_version());
 }
 

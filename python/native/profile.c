@@ -36,9 +36,11 @@ static PyObject *profile_new(PyTypeObject *type, PyObject *arguments,
     ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
     PyObject *trace_path;
     unsigned flags = 0;
-    if (!PyArg_ParseTuple(arguments, "Oi|I", &trace_path, &options.rank, &flags)) {
+    unsigned long long trace_limit = 0;
+    if (!PyArg_ParseTuple(arguments, "Oi|IK", &trace_path, &options.rank, &flags, &trace_limit)) {
         return NULL;
     }
+    options.trace_limit = trace_limit;
     options.flags = flags;
     if (trace_path != Py_None && !PyArg_Parse(trace_path, "y", &options.trace_path)) {
         return NULL;

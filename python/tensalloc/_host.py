@@ -72,12 +72,12 @@ def configure(
     seconds, cap, mode = before = _native.get_options()
     options = (
         seconds if decay_seconds is None else _read_decay_seconds(decay_seconds),
-        cap if max_idle is None else _read_size("max_idle", max_idle),
+        cap if max_idle is None else read_size("max_idle", max_idle),
         mode if huge_pages is None else _read_huge_pages(huge_pages),
     )
     limit_bytes, guarded, policy = _native.get_layers()
     layers = (
-        limit_bytes if limit is None else _read_size("limit", limit),
+        limit_bytes if limit is None else read_size("limit", limit),
         guarded if guard is None else _read_guard(guard),
         policy if numa is None else _read_numa(numa),
     )
@@ -119,7 +119,7 @@ def _read_decay_seconds(value: object) -> float:
         raise ValueError(f"decay_seconds: {error}") from None
 
 
-def _read_size(name: str, value: object) -> int:
+def read_size(name: str, value: object) -> int:
     if isinstance(value, str):
         try:
             return _native.parse_size(value)

@@ -3,10 +3,11 @@
 import os
 from typing import Any, NamedTuple
 
-# The malloc front reads these three too.
+# The malloc front reads these four too.
 FOLDER = "TENSALLOC_JOB_FOLDER"  # where each process writes its trace; unset without a profile
 SUPERVISOR = "TENSALLOC_JOB_SUPERVISOR"  # the parent of the job's first process
 CHILDREN = "TENSALLOC_JOB_CHILDREN"  # 1 if the other processes are followed too
+TRACE_LIMIT = "TENSALLOC_JOB_TRACE_LIMIT"  # the most bytes in each of those traces, or 0
 
 REPORT_REQUEST = "report-request"  # a file in the folder, which any process may make
 TRIAL_STEPS = "TENSALLOC_JOB_TRIAL_STEPS"  # under `fit --try`, the steps after which a run stops
@@ -27,6 +28,7 @@ class Settings(NamedTuple):
     modules: bool
     keeps_traces: bool
     users_module: str  # given with -m, and so the user's code even if it is installed
+    trace_limit: int = 0
 
     def allocator_options(self) -> dict[str, Any]:
         given = {"limit": self.limit, "numa": self.numa, "guard": self.guard or None}
@@ -36,7 +38,7 @@ class Settings(NamedTuple):
         switches = self.guard, self.lines, self.modules, self.keeps_traces
         flags = "".join(str(int(switch)) for switch in switches)
         fields = self.limit or "", self.numa or "", self.gpu, flags, self.users_module
-        return {_SETTINGS: ";".join(fields)}
+        return {_SETTINGS: ";".join(fields), TRACE_LIMIT: str(self.trace_limit)}
 
 
 def environment_outside_job() -> dict[str, str]:
@@ -52,4 +54,7 @@ def inherited() -> Settings | None:
         return None
     limit, numa, gpu, flags, users_module = os.environ[_SETTINGS].split(";", 4)
     guard, lines, modules, keeps = (flag == "1" for flag in flags)
-    return Settings(limit or None, numa or None, guard, gpu, lines, modules, keeps, users_module)
+    trace_limit = int(os.environ.get(TRACE_LIMIT, "0"))
+    return Settings(
+        limit or None, numa or None, guard, gpu, lines, modules, keeps, users_module, trace_limit
+    )

@@ -4,6 +4,7 @@ from typing import Any, TypeVar, final
 _Result = TypeVar("_Result")
 
 version: str
+min_trace_limit: int
 
 def allocator_address() -> int: ...  # of the ta_allocator that all adapters share
 def stats() -> tuple[int, int, int]: ...  # live, idle and reserved bytes
@@ -132,7 +133,9 @@ class DeviceBuffer:  # keeps `stream_owner` alive, and frees its memory on `stre
 
 @final
 class Profile:
-    def __new__(cls, trace_path: bytes | None, rank: int, flags: int = 0, /) -> Profile: ...
+    def __new__(
+        cls, trace_path: bytes | None, rank: int, flags: int = 0, trace_limit: int = 0, /
+    ) -> Profile: ...
     @classmethod
     def read(cls, trace_path: bytes, /) -> Profile: ...
     @classmethod

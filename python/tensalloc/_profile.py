@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal, get_args
 
 from tensalloc import _adapters, _native, _ranks, _retainers, _unseen
+from tensalloc._host import read_size
 from tensalloc._notice import notice
 from tensalloc._steps import StepRule
 
@@ -26,6 +27,8 @@ class profile(_native.Block):
 
     trace: a file to stream every event to, which `load` reads even if the process was killed. In a
         job of several ranks each has its own: run.trace becomes run.rank0.trace.
+    trace_limit: the most that file may take, in bytes or as in "64MiB". Its oldest events are then
+        overwritten, and their figures kept.
     lines: label buffers with the line of your code that made them.
     modules: label buffers with their place in the model, as in "encoder.layers.3.mlp".
     """
@@ -33,9 +36,15 @@ class profile(_native.Block):
     _of_job: ClassVar["profile | None"] = None  # the one that records this process for its job
 
     def __init__(
-        self, *, trace: FileName | None = None, lines: bool = True, modules: bool = True
+        self,
+        *,
+        trace: FileName | None = None,
+        trace_limit: int | str | None = None,
+        lines: bool = True,
+        modules: bool = True,
     ) -> None:
         self._trace = None if trace is None else _ranks.own_path(_path("trace", trace))
+        self._trace_limit = read_trace_limit("trace_limit", trace_limit, self._trace)
         self._switches = _adapters.Switches(_flag("lines", lines), _flag("modules", modules))
         self._recording: _native.Profile | None = None
         self._flags = 0
@@ -63,7 +72,7 @@ class profile(_native.Block):
         _adapters.prepare_for_profile()
         # Ctrl-C can arrive after any call, and a `with` whose __enter__ raises calls no __exit__.
         try:
-            self._recording = _record(self._trace, self._flags)
+            self._recording = _record(self._trace, self._flags, self._trace_limit)
             self._active = True
             _native.begin_searches(_retainers.search)
             _unseen.note_libraries()
@@ -96,7 +105,7 @@ class profile(_native.Block):
         """In a forked child, begin afresh. This takes no lock that another thread may have held."""
         self._begun().end()
         self._steps = StepRule()
-        self._recording = _record(trace, flags)
+        self._recording = _record(trace, flags, self._trace_limit)
         _native.begin_searches(_retainers.search)
         _unseen.note_libraries()
 
@@ -196,11 +205,28 @@ def load(path: FileName) -> profile:
     return loaded
 
 
-def _record(trace: str | None, flags: int) -> _native.Profile:
+def read_trace_limit(name: str, value: int | str | None, trace: str | None) -> int:
+    """Return the limit in bytes, or 0 for none. A job is refused this way before it starts."""
+    if value is None:
+        return 0
+    size, least = read_size(name, value), _native.min_trace_limit
+    if size < least:
+        raise ValueError(f"{name} must be {least // 1024}KiB or more, not {value!r}")
+    if trace is None:
+        raise ValueError(f"{name} is given, but no trace")
+    if _ranks.is_stream(trace):
+        raise ValueError(
+            f"{name} needs a regular file, whose old events can be overwritten, and {trace!r} is "
+            "a pipe or a device"
+        )
+    return size
+
+
+def _record(trace: str | None, flags: int, trace_limit: int) -> _native.Profile:
     rank = _ranks.rank()
     path = None if trace is None else os.fsencode(trace)
     try:
-        return _native.Profile(path, -1 if rank is None else rank, flags)
+        return _native.Profile(path, -1 if rank is None else rank, flags, trace_limit)
     except RuntimeError as error:
         raise RuntimeError(
             f"{error} (`tensalloc run` starts one, unless it is given --no-profile)"

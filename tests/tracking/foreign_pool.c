@@ -16,7 +16,8 @@ static ta_observer *new_pool(void) {
 
 static void begin_with(uint64_t flags) {
     ta_profile_free(profile);
-    profile = ta_profile_begin(&(ta_profile_options){sizeof(ta_profile_options), path, -1, flags});
+    profile =
+        ta_profile_begin(&(ta_profile_options){sizeof(ta_profile_options), path, -1, flags, 0});
     CHECK(profile);
 }
 

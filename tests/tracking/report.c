@@ -41,7 +41,7 @@ Test(report, json_has_the_promised_fields_largest_first) {
 #define BUFFERS(count) BUFFER(2048, b, count) "," BUFFER(1024, a, count) "," BUFFER(100, b, count)
     assert_text(
         json,
-        "{'version':1,'rank':null,'warnings':[],'step_count':1,'event_count':10,"
+        "{'version':1,'rank':null,'warnings':[],'step_count':1,'event_count':10,'dropped':null,"
         "'process':null,'unseen':[],'verdict':{'nothing_grows':false,'growing':[],"
         "'not_checked':['tracked','untracked','shared'],'in_job':false},"
         "'devices':{'cpu':{'peak_bytes':3172,'peak_op':['b'],'peak_step':1,"

@@ -77,7 +77,7 @@ Test(retainers, a_search_is_in_the_reports_and_the_trace) {
     char path[] = "/tmp/tensalloc-retainers-XXXXXX";
     close(mkstemp(path));
     ta_profile_free(profile);
-    profile = ta_profile_begin(&(ta_profile_options){sizeof(ta_profile_options), path, -1, 0});
+    profile = ta_profile_begin(&(ta_profile_options){sizeof(ta_profile_options), path, -1, 0, 0});
     run_leaking_steps();
     ta_search search = search_finding("", LEAKED);
     search.found_bytes = 4000;

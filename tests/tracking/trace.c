@@ -506,7 +506,7 @@ Test(trace, a_record_that_makes_no_sense_is_damage) {
     };
     for (size_t i = 0; i < COUNT(senseless); i++) {
         struct output output;
-        CHECK(output_open(&output, path) == TA_OK);
+        CHECK(output_open(&output, path, 0) == TA_OK);
         output_append(&output, &(struct record){.type = RECORD_DEVICE});
         output_append(&output, &(struct record){RECORD_ALLOCATE, .fields = {0, 8}});
         output_append(&output, &senseless[i]);

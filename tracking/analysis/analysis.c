@@ -107,6 +107,33 @@ static bool reserve_scope(struct analysis *analysis, name_id name) {
                          analysis->scope_numbers.count + 1);
 }
 
+static inline void list_as_open(struct analysis *analysis, struct scope *scope) {
+    scope->next_open = analysis->open_scopes;
+    scope->open_link = &analysis->open_scopes;
+    if (scope->parent) {
+        scope_retain(scope->parent);
+    }
+    if (scope->next_open) {
+        scope->next_open->open_link = &scope->next_open;
+    }
+    analysis->open_scopes = scope;
+    analysis->scope_by_number[scope->number] = scope;
+}
+
+struct scope *analysis_oldest_scope(const struct analysis *analysis) {
+    struct scope *scope = analysis->open_scopes;
+    while (scope && scope->next_open) {
+        scope = scope->next_open;
+    }
+    return scope;
+}
+
+struct scope *analysis_newer_scope(const struct analysis *analysis, const struct scope *scope) {
+    return scope == analysis->open_scopes
+               ? NULL
+               : (struct scope *)((char *)scope->open_link - offsetof(struct scope, next_open));
+}
+
 struct scope *analysis_open(struct analysis *analysis, struct scope *parent, name_id name,
                             ta_scope_kind kind) {
     bool inside_op = parent && parent->in_op;
@@ -133,16 +160,7 @@ struct scope *analysis_open(struct analysis *analysis, struct scope *parent, nam
     scope->in_op = inside_op || scope->is_op;
     scope->holder = inside_op ? parent->holder : name;
     scope->first_account = (struct account){0};
-    scope->next_open = analysis->open_scopes;
-    scope->open_link = &analysis->open_scopes;
-    if (parent) {
-        scope_retain(parent);
-    }
-    if (scope->next_open) {
-        scope->next_open->open_link = &scope->next_open;
-    }
-    analysis->open_scopes = scope;
-    analysis->scope_by_number[scope->number] = scope;
+    list_as_open(analysis, scope);
     analysis->calls[name]++;
     analysis->events++;
     return scope;
@@ -188,8 +206,7 @@ void analysis_close(struct analysis *analysis, struct scope *scope) {
 
 /* ---- Buffers ---- */
 
-/* The scope's account on the device, made if need be. NULL on failure. */
-static struct account *account_on(struct scope *scope, struct device *device) {
+struct account *scope_account(struct scope *scope, struct device *device) {
     struct account *account = &scope->first_account;
     while (account->device && account->device != device) {
         account->next = account->next ? account->next : calloc(1, sizeof *account);
@@ -245,7 +262,7 @@ static bool prepare(struct analysis *analysis, struct device *device, struct sco
                        analysis->buffer_numbers.count + 1)) {
         return false;
     }
-    while (scope && account_on(scope, device)) {
+    while (scope && scope_account(scope, device)) {
         scope = enclosing(scope);
     }
     return scope == NULL;
@@ -300,7 +317,7 @@ size_t analysis_allocate(struct analysis *analysis, struct device *device, struc
     }
     uint64_t event = ++analysis->events;
     for (struct scope *around = scope; around; around = enclosing(around)) {
-        usage_add(&account_on(around, device)->usage, bytes);
+        usage_add(&scope_account(around, device)->usage, bytes);
         /* Where a name nests within itself, the bytes count once. */
         struct row *row = &device->rows[around->name];
         row->total += row->last_counted == event ? 0 : min_size(bytes, SIZE_MAX - row->total);
@@ -326,9 +343,9 @@ void analysis_free(struct analysis *analysis, size_t number) {
     bool is_scratch = innermost && innermost->in_op;
     device_remove(buffer->device, &buffer->charge, is_scratch, analysis_now(analysis));
     /* Each of these scopes was open when the buffer was made, so it already has an account on the
-     * device, and account_on cannot fail. */
+     * device, and scope_account cannot fail. */
     for (struct scope *scope = innermost; scope; scope = enclosing(scope)) {
-        usage_remove(&account_on(scope, buffer->device)->usage, buffer->charge.bytes);
+        usage_remove(&scope_account(scope, buffer->device)->usage, buffer->charge.bytes);
     }
     scope_release(analysis, buffer->scope);
     buffer->device = NULL;
@@ -421,4 +438,42 @@ bool analysis_note_unseen(struct analysis *analysis, struct name_key text, bool 
     *is_new = id == known || (id == NOTE_OTHER && !analysis->has_other_notes);
     analysis->has_other_notes |= id == NOTE_OTHER;
     return id != NO_NAME;
+}
+
+/* ---- Taking up a stored state ---- */
+
+struct scope *analysis_reopen(struct analysis *analysis, const struct scope *known) {
+    struct scope *scope = malloc(sizeof *scope);
+    if (scope) {
+        *scope = *known;
+        scope->references = 1;
+        scope->open = true;
+        list_as_open(analysis, scope);
+    }
+    return scope;
+}
+
+bool analysis_revive(struct analysis *analysis, size_t number, const struct live_buffer *buffer) {
+    for (struct scope *scope = buffer->scope; scope; scope = enclosing(scope)) {
+        struct account *account = scope_account(scope, buffer->device);
+        if (!account) {
+            return false;
+        }
+        account->usage.live += buffer->charge.bytes;
+        account->usage.peak = max_size(account->usage.peak, account->usage.live);
+    }
+    if (buffer->scope) {
+        scope_retain(buffer->scope);
+    }
+    analysis->buffers[number] = *buffer;
+    device_revive(buffer->device, &buffer->charge);
+    return true;
+}
+
+void analysis_replace(struct analysis *analysis, const struct analysis *other) {
+    analysis_destroy(analysis);
+    *analysis = *other;
+    if (analysis->open_scopes) {
+        analysis->open_scopes->open_link = &analysis->open_scopes;
+    }
 }

@@ -56,6 +56,14 @@ enum children {
     CHILDREN_STATES,
 };
 
+/* What came before the stored state that an analysis began from, if it did. */
+struct dropped {
+    bool is_any;
+    uint64_t events;
+    size_t steps;
+    uint64_t time;
+};
+
 struct analysis {
     struct places places;
     struct descriptions descriptions;
@@ -88,6 +96,7 @@ struct analysis {
     struct names notes; /* of memory that the profile cannot see */
     bool has_other_notes;
     struct searches searches;
+    struct dropped dropped;
 };
 
 /* A failure is for want of memory, and changes no figure. Destroy it even if init fails. */
@@ -125,6 +134,13 @@ void analysis_close(struct analysis *analysis, struct scope *scope);
 static inline void scope_label(struct scope *scope, ta_label label, name_id text) {
     scope->site.labels[label - 1] = text;
 }
+
+/* Its account on the device, made if need be. NULL on failure. */
+struct account *scope_account(struct scope *scope, struct device *device);
+
+/* These go through the open scopes from the oldest, and give NULL after the last. */
+struct scope *analysis_oldest_scope(const struct analysis *analysis);
+struct scope *analysis_newer_scope(const struct analysis *analysis, const struct scope *scope);
 
 /* Folds one call's usage into its name's row. */
 void row_add_call(struct row *row, const struct scope *scope, const ta_usage *usage);
@@ -167,6 +183,15 @@ static inline bool analysis_has_place(const struct analysis *analysis, struct le
     return place.device < analysis->device_count && place.holder < analysis->places.names.count &&
            place.line < analysis->places.labels.count;
 }
+
+/* ---- Taking up a stored state. The numbers are the caller's to keep. ---- */
+
+/* Opens a copy of `known` with no event. NULL if there is no memory. */
+struct scope *analysis_reopen(struct analysis *analysis, const struct scope *known);
+/* Counts a live buffer with no event. False if there is no memory. */
+bool analysis_revive(struct analysis *analysis, size_t number, const struct live_buffer *buffer);
+/* Destroys `analysis`, and moves `other` into its place. */
+void analysis_replace(struct analysis *analysis, const struct analysis *other);
 
 /* NULL if the host is not among the devices. */
 static inline const struct device *analysis_host(const struct analysis *analysis) {

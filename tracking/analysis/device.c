@@ -88,12 +88,7 @@ static void change_level(const struct device *device, struct level *level, size_
 static void change_levels(struct device *device, const struct charge *charge, size_t change,
                           size_t steps) {
     assert(charge->holder < device->row_count && charge->site < device->site_count);
-    struct row *row = &device->rows[charge->holder];
-    if (UNLIKELY(!row->has_held)) {
-        row->has_held = true;
-        row->next_holder = device->first_holder;
-        device->first_holder = charge->holder;
-    }
+    struct row *row = device_holder(device, charge->holder);
     save(&row->at_peak, device->peak_epoch, row->held);
     save(&row->at_highest, device->highest_epoch, row->held);
     row->held += change;
@@ -346,4 +341,36 @@ void device_end_step(struct device *device, struct places *places, struct moment
     device->step_nest.depth = 0;
     device->step_serial = device->last_serial;
     excerpts_end_step(&device->excerpts, device->events, device->peak_event);
+}
+
+/* ---- Taking up a stored state ---- */
+
+void device_revive(struct device *device, const struct charge *charge) {
+    device_holder(device, charge->holder)->held += charge->bytes;
+    device->sites[charge->site].held += charge->bytes;
+    device->sources[charge->source].held += charge->source == TA_SOURCE_TENSOR ? 0 : charge->bytes;
+    device->live += charge->bytes;
+    device->frees--;
+    struct origin_row *origin = origin_for(device, charge);
+    origin->held += charge->bytes;
+    origin->buffers++;
+}
+
+void device_clear_peak(struct device *device) {
+    const struct saved nothing = {0, ++device->peak_epoch};
+    for (size_t id = 0; id < device->row_count; id++) {
+        device->rows[id].at_peak = nothing;
+    }
+    for (size_t id = 0; id < device->site_count; id++) {
+        device->sites[id].at_peak = nothing;
+    }
+    for (size_t source = 0; source < SOURCES; source++) {
+        device->sources[source].at_peak = nothing;
+    }
+}
+
+void device_count_at_peak(struct device *device, const struct charge *charge) {
+    device->rows[charge->holder].at_peak.bytes += charge->bytes;
+    device->sites[charge->site].at_peak.bytes += charge->bytes;
+    device->sources[charge->source].at_peak.bytes += charge->bytes;
 }

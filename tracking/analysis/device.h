@@ -171,6 +171,17 @@ void device_end_step(struct device *device, struct places *places, struct moment
 
 struct progress device_progress(const struct device *device, const struct coverage *coverage);
 
+/* The row of a name that holds a buffer, which this puts in the list of such rows. */
+static inline struct row *device_holder(struct device *device, name_id holder) {
+    struct row *row = &device->rows[holder];
+    if (UNLIKELY(!row->has_held)) {
+        row->has_held = true;
+        row->next_holder = device->first_holder;
+        device->first_holder = holder;
+    }
+    return row;
+}
+
 /* For a buffer that is still alive. */
 static inline bool was_alive_at_peak(const struct device *device, const struct charge *charge) {
     return charge->serial <= device->peak_serial && charge->event <= device->peak_event;
@@ -186,5 +197,13 @@ static inline size_t plotted_slot(const struct lifetime *buffer) {
 void device_last_point(const struct device *device, struct point *point);
 /* The present level, without its roles. */
 struct reading device_reading(const struct device *device, struct moment now, uint64_t until);
+
+/* ---- Taking up a stored state, which has the buffers but not the levels ---- */
+
+/* Counts a live buffer with no event, and takes it off `frees`. */
+void device_revive(struct device *device, const struct charge *charge);
+/* Sets every level at the peak to 0, for the second function to add the peak's buffers to. */
+void device_clear_peak(struct device *device);
+void device_count_at_peak(struct device *device, const struct charge *charge);
 
 #endif

@@ -7,7 +7,7 @@ bool steps_init(struct steps *steps) {
     return ARRAY_RESERVE(steps->entries, steps->capacity, 2);
 }
 
-static struct step joined(struct step earlier, struct step later) {
+struct step steps_joined(struct step earlier, struct step later) {
     struct step both = later.peak > earlier.peak ? later : earlier;
     both.first = earlier.first;
     both.count = earlier.count + later.count;
@@ -20,7 +20,7 @@ static struct step joined(struct step earlier, struct step later) {
 
 void steps_add(struct steps *steps, struct step step) {
     if (steps->count > 0 && steps->entries[steps->count - 1].count < steps->stride) {
-        steps->entries[steps->count - 1] = joined(steps->entries[steps->count - 1], step);
+        steps->entries[steps->count - 1] = steps_joined(steps->entries[steps->count - 1], step);
         return;
     }
     if (steps->count == MAX_STEP_ENTRIES ||
@@ -28,7 +28,7 @@ void steps_add(struct steps *steps, struct step step) {
         steps->count /= 2;
         steps->stride *= 2;
         for (size_t i = 0; i < steps->count; i++) {
-            steps->entries[i] = joined(steps->entries[2 * i], steps->entries[2 * i + 1]);
+            steps->entries[i] = steps_joined(steps->entries[2 * i], steps->entries[2 * i + 1]);
         }
     }
     steps->entries[steps->count++] = step;

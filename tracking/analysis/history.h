@@ -72,6 +72,8 @@ struct timeline {
 bool steps_init(struct steps *steps);
 bool timeline_init(struct timeline *timeline);
 
+/* One entry for two that follow each other. */
+struct step steps_joined(struct step earlier, struct step later);
 void steps_add(struct steps *steps, struct step step);
 /* Adds the point that the caller has filled in at `points[count]`, where there is always room.
  * `later` has the changes in roles that belong to the next point, and a merge may add to them. */

@@ -16,6 +16,11 @@ void excerpts_init(struct excerpts *excerpts) {
     *excerpts = (struct excerpts){.current = {.end = STILL_ALIVE, .is_whole_step = true}};
 }
 
+void excerpts_lose(struct excerpts *excerpts, uint64_t last_event) {
+    excerpts->current.start = last_event;
+    excerpts->current.lacks_buffers = excerpts->kept.lacks_buffers = true;
+}
+
 void excerpts_destroy(struct excerpts *excerpts) {
     free(excerpts->current.freed.items);
     free(excerpts->kept.freed.items);

@@ -57,6 +57,8 @@ static inline bool belongs_in_excerpt(size_t bytes, size_t peak) {
 }
 
 void excerpts_init(struct excerpts *excerpts);
+/* For new ones that start after `last_event`, and so lack what was freed up to there. */
+void excerpts_lose(struct excerpts *excerpts, uint64_t last_event);
 void excerpts_destroy(struct excerpts *excerpts);
 
 /* `peak_event` is the event that reached the device's peak so far. */

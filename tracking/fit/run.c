@@ -138,6 +138,13 @@ static bool take_event(void *context, const ta_profile *profile, const struct ev
         return refuse_length(reader, MAX_RUN_RECORDS, "records");
     }
     switch (event->type) {
+    case RECORD_STATE_END:
+        ta_set_error(
+            TA_ERROR_UNSUPPORTED,
+            "the run at %zu has dropped its first events to keep to its trace limit, and a "
+            "prediction needs them all: record a few steps without a limit",
+            reader->run->value);
+        return false;
     case RECORD_OPEN_OP:
         if (!ARRAY_RESERVE(reader->calls, reader->call_capacity, event->scope->number + 1)) {
             return no_memory_for("a run's ops");

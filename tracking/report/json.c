@@ -320,6 +320,17 @@ static void write_warnings(struct text *out, const struct report *report) {
     write_names(out, list);
 }
 
+static void write_dropped(struct text *out, const struct report *report) {
+    const struct dropped *dropped = &report->dropped;
+    text_printf(out, ",\n  \"dropped\": %s", dropped->is_any ? "{" : "null");
+    if (dropped->is_any) {
+        text_printf(out, "\"event_count\": %" PRIu64 ", \"step_count\": %zu", dropped->events,
+                    dropped->steps);
+        write_field(out, ", ", "text", report->dropped_text);
+        text_printf(out, "}");
+    }
+}
+
 static void write_opening(struct text *out, const struct report *report) {
     text_printf(out, "{\n  \"version\": %d", REPORT_VERSION);
     write_number(out, ",\n  ", "rank", report->rank >= 0, (size_t)report->rank);
@@ -327,6 +338,7 @@ static void write_opening(struct text *out, const struct report *report) {
     write_warnings(out, report);
     text_printf(out, ",\n  \"step_count\": %zu,\n  \"event_count\": %" PRIu64, report->steps,
                 report->events);
+    write_dropped(out, report);
     write_process(out, report);
     text_printf(out, ",\n  \"unseen\": ");
     write_names(out, report->unseen);

@@ -68,6 +68,10 @@ static void describe_growth(struct text *text, const struct growth *growth) {
 void report_write_opening(struct text *out, const struct report *report, size_t width) {
     char bytes[PARAGRAPH_BYTES];
     struct text paragraph = text_in(bytes, sizeof bytes);
+    if (report->dropped.is_any) {
+        text_printf(&paragraph, "%s", report->dropped_text);
+        write_paragraph(out, &paragraph, width);
+    }
     if (report->coverage.count > 1) {
         describe_growth(&paragraph, &report->growth);
         write_paragraph(out, &paragraph, width);

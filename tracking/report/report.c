@@ -248,6 +248,19 @@ static void take_all_else(struct report *report, struct device_report *out,
     report_take_advice(report, out, analysis, device);
 }
 
+static void take_dropped(struct report *report, const struct analysis *analysis) {
+    report->dropped = analysis->dropped;
+    if (analysis->dropped.is_any) {
+        (void)snprintf(
+            report->dropped_text, sizeof report->dropped_text,
+            "To keep to its limit, the trace has dropped the first %" PRIu64 " of its %" PRIu64
+            " events. Peaks, holders, ops and leaks still cover the whole run. The timeline and "
+            "the earlier steps are coarser, a peak among those events gets no advice, and exports "
+            "have only the later events.",
+            analysis->dropped.events, analysis->events);
+    }
+}
+
 typedef void device_taker(struct report *report, struct device_report *out,
                           const struct analysis *analysis, const struct device *device);
 
@@ -259,6 +272,7 @@ static bool take(struct report *report, const struct analysis *analysis, device_
                               .is_imported = analysis->is_imported,
                               .coverage = analysis->coverage,
                               .name_count = analysis->places.names.count};
+    take_dropped(report, analysis);
     if (analysis->missed > 0) {
         (void)snprintf(report->shortfall, sizeof report->shortfall,
                        "the figures may be too low: the profiler had no memory to record %" PRIu64

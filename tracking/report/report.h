@@ -176,6 +176,8 @@ struct report {
     int rank;
     const char *warning; /* or NULL */
     char shortfall[128]; /* a second warning, if the profiler missed buffers; or "" */
+    struct dropped dropped;
+    char dropped_text[512]; /* what that means for the figures; or "" */
     uint64_t events;
     size_t steps;
     uint64_t time; /* 0 if no times are known */

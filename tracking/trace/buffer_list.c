@@ -48,9 +48,8 @@ static bool list_event(void *context, const ta_profile *profile, const struct ev
     struct lister *lister = context;
     const struct analysis *analysis = &profile->analysis;
     if (event->type == RECORD_DEVICE) {
-        const struct device *device = analysis->device_by_number[analysis->device_count - 1];
-        if (strcmp(device->name, lister->device_name) == 0) {
-            lister->device = device;
+        if (strcmp(event->device->name, lister->device_name) == 0) {
+            lister->device = event->device;
             (void)fputs("id,lower,upper,size\n", lister->out);
         }
     } else if (event->type == RECORD_END) {

@@ -55,7 +55,7 @@ static ta_error take_new_records(ta_trace_follower *follower) {
         replay_end(replay);
     } else if (replay->input.end == INPUT_UNREADABLE) {
         return ta_set_error(TA_ERROR_IO, "%s", replay->profile->flaw);
-    } else if (replay->input.end != INPUT_DAMAGED) {
+    } else if (replay->input.end != INPUT_DAMAGED && replay->input.end != INPUT_OVERTAKEN) {
         /* A cut block has no end yet either: a pipe's reader copies blocks in pieces. */
         replay->profile->flaw[0] = '\0';
     }
@@ -68,7 +68,8 @@ ta_error ta_trace_catch_up(ta_trace_follower *follower, uint64_t *done_bytes) {
     }
     ta_error error = follower->is_over ? TA_OK : take_new_records(follower);
     if (done_bytes) {
-        *done_bytes = follower->replay.input.block_offset;
+        const struct input *input = &follower->replay.input;
+        *done_bytes = input->part_bytes > 0 ? 0 : input->block_offset;
     }
     return error;
 }

@@ -40,6 +40,10 @@ static const struct layout {
     [RECORD_RESERVED] = {.fields = 2, .timed = true},
     [RECORD_MISS] = {0},
     [RECORD_IMPORTED] = {0},
+    [RECORD_LIMIT] = {.fields = 2},
+    [RECORD_PART] = {.fields = 1},
+    [RECORD_STATE] = {.fields = 1, .tail = BINARY_TAIL},
+    [RECORD_STATE_END] = {.fields = 3},
     [RECORD_ROLES_COMPLETE] = {0},
     [RECORD_CHILDREN] = {.fields = 1},
     [RECORD_LOADING] = {.fields = 1},
@@ -54,14 +58,6 @@ _Static_assert(MAX_NAME_BYTES - MAX_SHAPE_BYTES >= 0, "a shape must fit where a 
 bool record_is_timed(enum record_type type) { return layouts[type].timed; }
 
 /* ---- Writing ---- */
-
-static unsigned char *put_varint(unsigned char *at, uint64_t value) {
-    for (; value >= 0x80; value >>= 7) {
-        *at++ = (unsigned char)(value | 0x80);
-    }
-    *at++ = (unsigned char)value;
-    return at;
-}
 
 size_t record_encode(const struct record *record, unsigned char *bytes) {
     assert(record->type > RECORD_NONE && record_is_known(record->type));
@@ -104,22 +100,6 @@ size_t shape_encode(struct shape shape, unsigned char bytes[MAX_SHAPE_BYTES]) {
 }
 
 /* ---- Reading. Nothing in the bytes is trusted. ---- */
-
-static inline bool get_varint(const unsigned char **at, const unsigned char *end, uint64_t *value) {
-    if (LIKELY(*at < end && **at < 0x80)) {
-        *value = *(*at)++;
-        return true;
-    }
-    *value = 0;
-    for (unsigned shift = 0; *at < end && shift < 64; shift += 7) {
-        unsigned char byte = *(*at)++;
-        *value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80) {
-            return shift < 63 || byte <= 1;
-        }
-    }
-    return false;
-}
 
 /* Reads what both forms have: the time, the fields that are not optional, and the tail. */
 static ALWAYS_INLINE bool get_body(struct record *record, const unsigned char **at,

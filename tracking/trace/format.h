@@ -5,6 +5,8 @@
 
 #include "tracking/analysis/descriptions.h"
 
+#include <errno.h>
+
 #define TRACE_MAGIC "\x89tensalloc\r\n"
 
 enum {
@@ -58,6 +60,10 @@ enum record_type {
     FIRST_SKIPPABLE_RECORD = 64,
 
     RECORD_IMPORTED = FIRST_LONG_RECORD,
+    RECORD_LIMIT = 25,     /* blocks in a part, the run's mark */
+    RECORD_PART = 26,      /* number */
+    RECORD_STATE = 27,     /* bytes */
+    RECORD_STATE_END = 28, /* layout, the time of the last timed record, rank + 1 */
     END_OF_UNSKIPPABLE_RECORDS,
 
     RECORD_CHILDREN = 64,     /* an enum children */
@@ -84,6 +90,33 @@ static inline bool record_is_known(enum record_type type) {
 
 bool record_is_timed(enum record_type type);
 
+/* What became of something that was read. */
+enum outcome { TAKEN, INVALID, NO_MEMORY };
+
+static inline unsigned char *put_varint(unsigned char *at, uint64_t value) {
+    for (; value >= 0x80; value >>= 7) {
+        *at++ = (unsigned char)(value | 0x80);
+    }
+    *at++ = (unsigned char)value;
+    return at;
+}
+
+static inline bool get_varint(const unsigned char **at, const unsigned char *end, uint64_t *value) {
+    if (LIKELY(*at < end && **at < 0x80)) {
+        *value = *(*at)++;
+        return true;
+    }
+    *value = 0;
+    for (unsigned shift = 0; *at < end && shift < 64; shift += 7) {
+        unsigned char byte = *(*at)++;
+        *value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80) {
+            return shift < 63 || byte <= 1;
+        }
+    }
+    return false;
+}
+
 /* Writes at most MAX_RECORD_BYTES, and returns how many. The type goes last: killed before that,
  * the process leaves no half of a record. */
 size_t record_encode(const struct record *record, unsigned char *bytes);
@@ -95,6 +128,33 @@ size_t record_decode(struct record *record, const unsigned char *bytes, size_t s
 size_t shape_encode(struct shape shape, unsigned char bytes[MAX_SHAPE_BYTES]);
 /* Reads it back, into `extents`. The result's are NULL if it is no valid shape. */
 struct shape shape_decode(const struct record *record, int64_t extents[TA_MAX_RANK]);
+
+/* ---- Bounded traces ----
+ * After its first block, such a trace is cut into parts of equal size, and the file has two places
+ * that they take in turn. Offsets count as if every part were kept, except in system calls.
+ * `part_bytes` is 0 for a trace without a bound. */
+
+#define MAX_OFFSET ((uint64_t)1 << 62)
+
+/* The errno in the RECORD_STOP of a bounded trace whose state has no room. */
+enum { STATE_TOO_LARGE = ENOBUFS };
+
+static inline uint64_t part_start(uint64_t part_bytes, uint64_t part) {
+    return BLOCK_BYTES + part * part_bytes;
+}
+
+/* The first block counts with part 0. */
+static inline uint64_t part_at(uint64_t part_bytes, uint64_t offset) {
+    return offset < BLOCK_BYTES ? 0 : (offset - BLOCK_BYTES) / part_bytes;
+}
+
+static inline bool is_part_start(uint64_t part_bytes, uint64_t offset) {
+    return part_bytes > 0 && offset == part_start(part_bytes, part_at(part_bytes, offset));
+}
+
+static inline uint64_t offset_in_file(uint64_t part_bytes, uint64_t offset) {
+    return part_bytes == 0 ? offset : offset - part_at(part_bytes, offset) / 2 * 2 * part_bytes;
+}
 
 /* CRC-32 as in zlib, continued from one block to the next. */
 struct checksum {

@@ -13,12 +13,13 @@
 /* ---- Blocks ---- */
 
 /* A stream gives its next block, whatever the offset. False with errno set. */
-static bool read_block(const struct input *input, uint64_t offset, struct block *block) {
+static bool read_bytes(const struct input *input, uint64_t offset, size_t size,
+                       struct block *block) {
     /* What this read sees must be no older than what the one before it saw. */
     atomic_thread_fence(memory_order_acquire);
-    for (block->size = 0; block->size < BLOCK_BYTES;) {
+    for (block->size = 0; block->size < size;) {
         unsigned char *to = block->bytes + block->size;
-        size_t wanted = BLOCK_BYTES - block->size;
+        size_t wanted = size - block->size;
         ssize_t got = input->is_stream
                           ? read(input->descriptor, to, wanted)
                           : pread(input->descriptor, to, wanted, (off_t)(offset + block->size));
@@ -29,6 +30,49 @@ static bool read_block(const struct input *input, uint64_t offset, struct block 
             return false;
         }
         block->size += got > 0 ? (size_t)got : 0;
+    }
+    return true;
+}
+
+/* Reads a record of `type` that has no text, at this offset in the file. */
+static bool peek(const struct input *input, uint64_t offset, enum record_type type,
+                 struct record *record) {
+    struct block start;
+    return read_bytes(input, offset, 3 + 2 * MAX_VARINT_BYTES, &start) &&
+           record_decode(record, start.bytes, start.size) > 0 && record->type == type;
+}
+
+/* The part that is now in the place that `part` takes, plus one; or 0 if there is none. */
+static uint64_t occupant_of(const struct input *input, uint64_t part) {
+    struct record record;
+    bool is_there =
+        peek(input, part_start(input->part_bytes, part % 2) + SEAL_BYTES, RECORD_PART, &record) &&
+        record.fields[0] % 2 == part % 2 && record.fields[0] <= MAX_OFFSET / input->part_bytes;
+    return is_there ? record.fields[0] + 1 : 0;
+}
+
+static uint64_t own_part(const struct input *input) {
+    return part_at(input->part_bytes, input->block_offset);
+}
+
+static bool has_later_part(const struct input *input) {
+    return occupant_of(input, own_part(input) + 1) > own_part(input) + 1;
+}
+
+static bool is_overtaken(const struct input *input) {
+    uint64_t occupant = occupant_of(input, own_part(input));
+    return occupant != own_part(input) + 1 && (occupant > own_part(input) || has_later_part(input));
+}
+
+/* A writer clears a part from its start. So if the start is still there after a block has been
+ * read, the block was of that part. Otherwise it counts as empty. */
+static bool read_block(const struct input *input, uint64_t offset, struct block *block) {
+    if (!read_bytes(input, offset_in_file(input->part_bytes, offset), BLOCK_BYTES, block)) {
+        return false;
+    }
+    if (input->part_bytes > 0 && offset > 0) {
+        uint64_t part = part_at(input->part_bytes, offset);
+        block->size = occupant_of(input, part) == part + 1 ? block->size : 0;
     }
     return true;
 }
@@ -129,20 +173,65 @@ static void note_failure(struct input *input) {
     input->end = INPUT_UNREADABLE;
 }
 
+static void enter_block(struct input *input, uint64_t offset) {
+    struct block next;
+    if (!read_block(input, offset, &next)) {
+        note_failure(input);
+        return;
+    }
+    input->block = next;
+    input->block_offset = offset;
+    input->checksum_before = is_part_start(input->part_bytes, offset) ? (uint32_t)own_part(input)
+                                                                      : input->checksum.value;
+    input->at = 0;
+    judge_block(input);
+}
+
 static void enter_next_block(struct input *input) {
     uint64_t offset = input->block_offset + BLOCK_BYTES;
-    struct block next;
     if (input->block.size < BLOCK_BYTES || offset >= input->horizon) {
         input->end = INPUT_UNFINISHED;
-    } else if (read_block(input, offset, &next)) {
-        input->block = next;
-        input->block_offset = offset;
-        input->checksum_before = input->checksum.value;
-        input->at = 0;
-        judge_block(input);
     } else {
-        note_failure(input);
+        enter_block(input, offset);
     }
+}
+
+/* ---- Bounded traces ---- */
+
+/* Whatever the file has now lies within two parts, so a reader needs to go no further. */
+static void look_two_parts_ahead(struct input *input) {
+    input->horizon = part_start(input->part_bytes, own_part(input) + 2);
+}
+
+bool input_set_limit(struct input *input, const struct record *record) {
+    uint64_t blocks = record->fields[0];
+    if (input->block_offset != 0 || input->last != start_of_records(input) || blocks == 0 ||
+        blocks > MAX_OFFSET / BLOCK_BYTES / 2) {
+        return false;
+    }
+    input->part_bytes = blocks * BLOCK_BYTES;
+    input->mark = record->fields[1];
+    look_two_parts_ahead(input);
+    return true;
+}
+
+bool input_find_parts(const struct input *input, uint64_t *older, uint64_t *newer) {
+    uint64_t even = occupant_of(input, 0);
+    uint64_t odd = occupant_of(input, 1);
+    *newer = max_size(even, odd) - 1;
+    *older = min_size(even, odd) == *newer && *newer > 0 ? *newer - 1 : *newer;
+    return even > 0 || odd > 0;
+}
+
+void input_enter_part(struct input *input, uint64_t part) {
+    enter_block(input, part_start(input->part_bytes, part));
+    look_two_parts_ahead(input);
+}
+
+static bool is_same_run(const struct input *input) {
+    struct record record;
+    return peek(input, FILE_HEADER_BYTES + SEAL_BYTES, RECORD_LIMIT, &record) &&
+           record.fields[1] == input->mark;
 }
 
 /* ---- Opening ---- */
@@ -216,15 +305,23 @@ void input_resume(struct input *input, const char *path) {
     if (input->descriptor < 0 || fstat(input->descriptor, &status) != 0 ||
         !read_block(input, input->block_offset, &now)) {
         note_failure(input);
-    } else if ((uint64_t)status.st_size < input->block_offset || now.size < input->at ||
-               !has_given_records(input, &now)) {
-        input->limit = input->at;
-        input->end = INPUT_OVERWRITTEN;
-    } else {
-        input->horizon = (uint64_t)status.st_size;
-        input->block = now;
-        judge_block(input);
+        return;
     }
+    bool is_bounded = input->part_bytes > 0;
+    bool is_same =
+        is_bounded ? is_same_run(input) : (uint64_t)status.st_size >= input->block_offset;
+    if (!is_same || now.size < input->at || !has_given_records(input, &now)) {
+        input->limit = input->at;
+        input->end =
+            is_bounded && is_same && is_overtaken(input) ? INPUT_OVERTAKEN : INPUT_OVERWRITTEN;
+        return;
+    }
+    input->horizon = (uint64_t)status.st_size;
+    if (is_bounded) {
+        look_two_parts_ahead(input);
+    }
+    input->block = now;
+    judge_block(input);
 }
 
 /* ---- Records ---- */
@@ -251,7 +348,9 @@ static bool ends_plausibly(const struct input *input) {
     }
     bool is_garbled = input->limit == BLOCK_BYTES && input->at < BLOCK_BYTES &&
                       input->block.bytes[input->at] != RECORD_NONE;
-    return !is_garbled && only_zeros_follow(input);
+    /* What follows in a bounded trace may be left from an earlier part. */
+    return !is_garbled &&
+           (input->part_bytes > 0 ? !has_later_part(input) : only_zeros_follow(input));
 }
 
 bool input_next(struct input *input, struct record *record) {
@@ -264,6 +363,10 @@ bool input_next(struct input *input, struct record *record) {
     bool may_be_damage = input->end == INPUT_GOES_ON || input->end == INPUT_UNFINISHED;
     if (taken == 0 && may_be_damage && !ends_plausibly(input)) {
         reject_block(input);
+    }
+    if (taken == 0 && input->part_bytes > 0 && input->end < INPUT_UNREADABLE &&
+        is_overtaken(input)) {
+        input->end = INPUT_OVERTAKEN;
     }
     return taken > 0;
 }

@@ -15,6 +15,7 @@ enum input_end {
     INPUT_DAMAGED,
     INPUT_UNREADABLE,  /* `failure` has the errno */
     INPUT_OVERWRITTEN, /* it no longer has the records that it gave before it was resumed */
+    INPUT_OVERTAKEN,   /* the writer of a bounded trace has put a later part in this one's place */
 };
 
 struct block {
@@ -28,6 +29,9 @@ struct input {
     enum input_end end; /* what follows the records of this block */
     int failure;
     uint64_t horizon; /* no block is entered at this offset or past it */
+
+    uint64_t part_bytes; /* 0 unless it is known to be bounded */
+    uint64_t mark;
 
     uint64_t block_offset;
     bool is_sealed;
@@ -51,8 +55,16 @@ bool input_next(struct input *input, struct record *record);
 /* Makes the record that was given last the next one again. */
 static inline void input_put_back(struct input *input) { input->at = input->last; }
 
+/* Takes the RECORD_LIMIT that was given last. False if it is invalid there. */
+bool input_set_limit(struct input *input, const struct record *record);
+/* The parts that a bounded trace has now, which may be one and the same. False if it has none. */
+bool input_find_parts(const struct input *input, uint64_t *older, uint64_t *newer);
+/* Goes on from the start of a part. */
+void input_enter_part(struct input *input, uint64_t part);
+
+/* In the file. */
 static inline uint64_t input_position(const struct input *input) {
-    return input->block_offset + input->at;
+    return offset_in_file(input->part_bytes, input->block_offset) + input->at;
 }
 
 #endif

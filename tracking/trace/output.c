@@ -1,6 +1,7 @@
 #include "tracking/trace/output.h"
 
 #include "alloc/compiler.h"
+#include "alloc/os/os.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -9,8 +10,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -23,6 +26,7 @@ enum {
 /* Returns the bytes written, and sets errno if they are too few. */
 static size_t write_all(struct output *output, const void *bytes, size_t size, uint64_t offset) {
     size_t done = 0;
+    offset = offset_in_file(output->part_bytes, offset);
     while (done < size && trace_file_check(&output->file)) {
         long call = output->mode == OUTPUT_BLOCKS ? SYS_write : SYS_pwrite64;
         long written = syscall(call, output->file.descriptor.number, (const char *)bytes + done,
@@ -115,11 +119,15 @@ static void seal(struct output *output) {
     publish(output, at, SEAL_BYTES);
 }
 
+static bool has_overwritten(const struct output *output) {
+    return offset_in_file(output->part_bytes, output->block_offset) != output->block_offset;
+}
+
 static void close_with(struct output *output, int failure) {
     seal(output);
     if (output->mode == OUTPUT_BLOCKS && output->is_open) {
         failure = write_to_pipe(output, output->used);
-    } else if (output->is_open && trace_file_check(&output->file)) {
+    } else if (output->is_open && !has_overwritten(output) && trace_file_check(&output->file)) {
         /* Without this, the zeros that remain do no harm. */
         (void)!ftruncate(output->file.descriptor.number,
                          (off_t)(output->block_offset + output->used));
@@ -133,7 +141,15 @@ void output_close(struct output *output) {
     }
 }
 
-/* Takes the disk space for the block at `offset` and maybe more. 0, with errno set, if refused. */
+void output_stop(struct output *output, int failure) {
+    if (output->is_open) {
+        put(output, &(struct record){.type = RECORD_STOP, .fields = {(uint64_t)failure}});
+        close_with(output, failure);
+    }
+}
+
+/* Takes the disk space for the block at `offset` and maybe more, and clears what an earlier part
+ * left there. 0, with errno set, if refused. */
 static size_t reserve(struct output *output, uint64_t offset) {
     static unsigned char zeros[WINDOW_BYTES]; /* not const, which would put them in the binary */
     if (output->mode == OUTPUT_BLOCKS) {
@@ -145,21 +161,31 @@ static size_t reserve(struct output *output, uint64_t offset) {
         return BLOCK_BYTES;
     }
     errno = EFBIG;
-    size_t size = min_size(allowed_after(offset), WINDOW_BYTES);
-    size = output->mode == OUTPUT_MAPPED ? write_all(output, zeros, size, offset) : size;
+    uint64_t part_bytes = output->part_bytes;
+    size_t size = min_size(allowed_after(offset_in_file(part_bytes, offset)),
+                           output->mode == OUTPUT_MAPPED ? WINDOW_BYTES : BLOCK_BYTES);
+    if (part_bytes > 0) {
+        size = min_size(size, part_start(part_bytes, part_at(part_bytes, offset) + 1) - offset);
+    }
+    if (output->mode == OUTPUT_MAPPED || part_bytes > 0) {
+        size = write_all(output, zeros, size, offset);
+    }
     return round_down(size, BLOCK_BYTES);
 }
 
 static void enter_block(struct output *output, uint64_t offset, size_t reserved) {
     if (output->mode == OUTPUT_MAPPED && offset >= output->window_offset + output->window_size) {
         unmap(output);
+        /* A part need not begin where a page does. */
+        uint64_t in_file = offset_in_file(output->part_bytes, offset);
+        size_t before = in_file % os_page_size();
         void *window = trace_file_check(&output->file)
-                           ? mmap(NULL, reserved, PROT_READ | PROT_WRITE, MAP_SHARED,
-                                  output->file.descriptor.number, (off_t)offset)
+                           ? mmap(NULL, before + reserved, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                  output->file.descriptor.number, (off_t)(in_file - before))
                            : MAP_FAILED;
         output->window = window == MAP_FAILED ? NULL : window;
-        output->window_offset = offset;
-        output->window_size = reserved;
+        output->window_offset = offset - before;
+        output->window_size = before + reserved;
         output->mode = output->window ? OUTPUT_MAPPED : OUTPUT_RECORDS;
     }
     output->block = output->window ? output->window + (offset - output->window_offset)
@@ -170,11 +196,15 @@ static void enter_block(struct output *output, uint64_t offset, size_t reserved)
 
 static NOINLINE void next_block(struct output *output) {
     uint64_t offset = output->block_offset + BLOCK_BYTES;
+    bool begins_part = is_part_start(output->part_bytes, offset);
+    /* Until this part has its state, the one that would be overwritten has the only one. */
+    if (begins_part && output->needs_state) {
+        output_stop(output, STATE_TOO_LARGE);
+        return;
+    }
     size_t reserved = reserve(output, offset);
     if (reserved == 0) {
-        int failure = errno;
-        put(output, &(struct record){.type = RECORD_STOP, .fields = {(uint64_t)failure}});
-        close_with(output, failure);
+        output_stop(output, errno);
         return;
     }
     seal(output);
@@ -183,6 +213,12 @@ static NOINLINE void next_block(struct output *output) {
         finish(output, failure);
     } else if (output->is_open) {
         enter_block(output, offset, reserved);
+    }
+    if (begins_part && output->is_open) {
+        uint64_t part = part_at(output->part_bytes, offset);
+        output->checksum.value = (uint32_t)part;
+        output->needs_state = part > 0;
+        put(output, &(struct record){.type = RECORD_PART, .fields = {part}});
     }
 }
 
@@ -223,8 +259,33 @@ static enum output_mode mode_for(const struct trace_file *file) {
     return overwrites_in_place(file->descriptor.number) ? OUTPUT_MAPPED : OUTPUT_RECORDS;
 }
 
-ta_error output_open(struct output *output, const char *path) {
+/* The first block is never overwritten. Its mark tells a follower this run from a later one. */
+static void write_limit(struct output *output) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t mark = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    put(output,
+        &(struct record){.type = RECORD_LIMIT, .fields = {output->part_bytes / BLOCK_BYTES, mark}});
+    if (output->is_open) {
+        next_block(output);
+    }
+}
+
+ta_error output_open(struct output *output, const char *path, uint64_t limit) {
     *output = (struct output){0};
+    /* This comes first because merely opening a pipe would wait for its reader. */
+    struct stat status;
+    if (limit > 0 && stat(path, &status) == 0 && !S_ISREG(status.st_mode) &&
+        !S_ISDIR(status.st_mode)) {
+        return ta_set_error(TA_ERROR_INVALID_ARGUMENT,
+                            "the trace %.800s cannot have a limit: it is a pipe or a device, where "
+                            "old events cannot be overwritten",
+                            path);
+    }
+    if (limit > 0) {
+        output->part_bytes =
+            round_down((min_size(limit, MAX_OFFSET) - BLOCK_BYTES) / 2, BLOCK_BYTES);
+    }
     checksum_init(&output->checksum);
     int failure = trace_file_open(&output->file, path);
     if (failure == ENOSPC || failure == EDQUOT) {
@@ -246,5 +307,8 @@ ta_error output_open(struct output *output, const char *path) {
     uint32_t version = htole32(TRACE_VERSION);
     memcpy(mempcpy(output->block, TRACE_MAGIC, MAGIC_BYTES), &version, sizeof version);
     publish(output, 0, output->start);
+    if (limit > 0) {
+        write_limit(output);
+    }
     return TA_OK;
 }

@@ -147,6 +147,12 @@ static bool write_event(struct exporter *exporter, const struct analysis *analys
         text_printf(&exporter->json, ",\"s\":\"p\",\"args\":{\"device\":\"%s\",\"bytes\":%zu}}",
                     event->device->name, event->bytes);
         break;
+    case RECORD_STATE_END:
+        begin_event(exporter, 'i', "earlier events were dropped", event->time);
+        text_printf(&exporter->json,
+                    ",\"s\":\"p\",\"args\":{\"events\":%" PRIu64 ",\"steps\":%zu}}",
+                    analysis->events, analysis->steps);
+        break;
     case RECORD_END:
         text_printf(&exporter->json, "\n]}\n");
         break;

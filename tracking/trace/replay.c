@@ -2,14 +2,13 @@
 
 #include "alloc/error.h"
 #include "tracking/profile.h"
+#include "tracking/trace/restore.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 #include <tensalloc/trace.h>
-
-enum outcome { TAKEN, INVALID, NO_MEMORY };
 
 /* ---- Each of these resolves a field into `replay->event`, if it is valid. ---- */
 
@@ -60,7 +59,8 @@ static enum outcome define_shape(struct names *table, const struct record *recor
     return shape.extents ? define(table, name_key_of_shape(shape)) : INVALID;
 }
 
-static enum outcome define_device(struct analysis *analysis, const uint64_t *fields) {
+static enum outcome define_device(struct replay *replay, const uint64_t *fields) {
+    struct analysis *analysis = replay->analysis;
     uint64_t kind = fields[0];
     uint64_t ordinal = fields[1];
     uint64_t type = fields[2];
@@ -69,11 +69,12 @@ static enum outcome define_device(struct analysis *analysis, const uint64_t *fie
         expected == MAX_DEVICES) {
         return INVALID;
     }
-    const struct device *device =
+    struct device *device =
         analysis_device(analysis, device_id_of(kind, (int)(uint32_t)type, (int)(uint32_t)ordinal));
     if (!device) {
         return NO_MEMORY;
     }
+    replay->event.device = device;
     return device->number == expected ? TAKEN : INVALID;
 }
 
@@ -189,7 +190,7 @@ static enum outcome apply(struct replay *replay, const struct record *record) {
     case RECORD_LABEL_TEXT:
         return define_text(&analysis->places.labels, record);
     case RECORD_DEVICE:
-        return define_device(analysis, fields);
+        return define_device(replay, fields);
     case RECORD_THREAD:
         replay->event.thread = fields[0];
         return TAKEN;
@@ -243,6 +244,8 @@ static enum outcome apply(struct replay *replay, const struct record *record) {
     case RECORD_IMPORTED:
         analysis->is_imported = true;
         return TAKEN;
+    case RECORD_LIMIT:
+        return input_set_limit(&replay->input, record) ? TAKEN : INVALID;
     case RECORD_ROLES_COMPLETE:
         analysis->has_complete_roles = true;
         return TAKEN;
@@ -288,11 +291,13 @@ static bool visit(struct replay *replay, enum record_type type) {
 static void explain_end(const struct replay *replay, const struct record *stop) {
     const struct input *input = &replay->input;
     char cause[160];
-    if (stop && !record_is_known(stop->type)) {
+    if (stop && stop->type != RECORD_STOP) {
         (void)snprintf(
             cause, sizeof cause,
             "has a record of type %d, which is newer than this release: upgrade tensalloc",
             (int)stop->type);
+    } else if (stop && stop->fields[0] == STATE_TOO_LARGE && input->part_bytes > 0) {
+        (void)snprintf(cause, sizeof cause, "stops where its state outgrew a quarter of its limit");
     } else if (stop) {
         (void)snprintf(cause, sizeof cause, "stops where its writer could not go on (%s)",
                        strerror((int)(stop->fields[0] & INT_MAX)));
@@ -303,6 +308,8 @@ static void explain_end(const struct replay *replay, const struct record *stop) 
     } else if (input->end == INPUT_UNREADABLE) {
         (void)snprintf(cause, sizeof cause, "cannot be read past byte %" PRIu64 " (%s)",
                        input_position(input), strerror(input->failure));
+    } else if (input->end == INPUT_OVERTAKEN) {
+        (void)snprintf(cause, sizeof cause, "is being overwritten faster than it can be read");
     } else if (input->end == INPUT_OVERWRITTEN) {
         (void)snprintf(cause, sizeof cause, "was overwritten after %" PRIu64 " bytes had been read",
                        input_position(input));
@@ -329,7 +336,13 @@ bool replay_open(struct replay *replay, const char *path) {
     return true;
 }
 
-enum replay_stop replay_records(struct replay *replay) {
+/* A replay that comes to a state from the events before it has no need of it. */
+static bool is_skipped(const struct input *input, enum record_type type) {
+    return type >= RECORD_TYPES ||
+           (input->part_bytes > 0 && type >= RECORD_PART && type <= RECORD_STATE_END);
+}
+
+static enum replay_stop take_records(struct replay *replay) {
     struct input *input = &replay->input;
     replay->profile->flaw[0] = '\0';
     struct record record;
@@ -339,7 +352,7 @@ enum replay_stop replay_records(struct replay *replay) {
             replay->clock += record.elapsed;
             return REPLAY_OVER;
         }
-        if (record.type >= RECORD_TYPES) {
+        if (is_skipped(input, record.type)) {
             continue;
         }
         if (record.type == RECORD_STOP || !record_is_known(record.type)) {
@@ -357,13 +370,75 @@ enum replay_stop replay_records(struct replay *replay) {
             no_memory_for("the trace's analysis");
             return REPLAY_FAILED;
         }
+        if (record.type == RECORD_LIMIT && input->is_stream) {
+            ta_set_error(TA_ERROR_IO,
+                         "cannot read %.800s from a pipe: a trace with a limit is not read in "
+                         "order. Copy it to a file",
+                         replay->path);
+            return REPLAY_FAILED;
+        }
         replay->clock += record.elapsed;
-        if (!visit(replay, record.type)) {
+        if (record.type != RECORD_LIMIT && !visit(replay, record.type)) {
             return REPLAY_FAILED;
         }
     }
     explain_end(replay, NULL);
     return input->end == INPUT_OVERWRITTEN ? REPLAY_OVER : REPLAY_OUT_OF_RECORDS;
+}
+
+/* Shows a visitor a stored state as the events that would have made it. */
+static bool visit_state(struct replay *replay) {
+    const struct analysis *analysis = replay->analysis;
+    struct event *event = &replay->event;
+    bool going = visit(replay, RECORD_STATE_END);
+    for (size_t i = 0; going && find_device(replay, i); i++) {
+        going = visit(replay, RECORD_DEVICE) &&
+                (!event->device->knows_reserved || visit(replay, RECORD_RESERVED));
+    }
+    for (event->scope = analysis_oldest_scope(analysis); going && event->scope;
+         event->scope = analysis_newer_scope(analysis, event->scope)) {
+        going = visit(replay, event->scope->is_op ? RECORD_OPEN_OP : RECORD_OPEN_USER);
+    }
+    for (size_t i = 0; going && i < analysis->buffer_numbers.count; i++) {
+        going = !find_buffer(replay, i) || visit(replay, RECORD_INHERIT);
+    }
+    return going;
+}
+
+enum replay_stop replay_records(struct replay *replay) {
+    /* The older part has more events. The newer one leaves more time, if the writer is fast. */
+    enum { TRIES_OF_THE_OLDER = 2, TRIES = 8 };
+    struct input *input = &replay->input;
+    enum replay_stop stop = take_records(replay);
+    for (int tries = 0; stop == REPLAY_OUT_OF_RECORDS && input->end == INPUT_OVERTAKEN; tries++) {
+        if (replay->visitor && (replay->event.time > 0 || tries == TRIES)) {
+            ta_set_error(TA_ERROR_IO,
+                         "the trace %.700s was overwritten while it was being read: use a copy",
+                         replay->path);
+            return REPLAY_FAILED;
+        }
+        if (tries == TRIES) {
+            break;
+        }
+        switch (restore(replay, tries < TRIES_OF_THE_OLDER)) {
+        case RESTORED:
+            stop = !replay->visitor || visit_state(replay) ? take_records(replay) : REPLAY_FAILED;
+            break;
+        case RESTORE_OVERTAKEN:
+            break;
+        case RESTORE_DAMAGED:
+            input->end = INPUT_DAMAGED;
+            explain_end(replay, NULL);
+            return REPLAY_OUT_OF_RECORDS;
+        case RESTORE_TOO_NEW:
+            explain_end(replay, &(struct record){.type = RECORD_STATE_END});
+            return REPLAY_OVER;
+        case RESTORE_NO_MEMORY:
+            no_memory_for("the trace's state");
+            return REPLAY_FAILED;
+        }
+    }
+    return stop;
 }
 
 bool replay_end(struct replay *replay) {

@@ -20,7 +20,11 @@ struct event {
 };
 
 /* Sees each event. It always gets a RECORD_END last, and before that a RECORD_CLOSE for each scope
- * that the trace left open. To give up, it sets the error and returns false. */
+ * that the trace left open. To give up, it sets the error and returns false.
+ *
+ * If the trace has dropped events, it first gets a RECORD_STATE_END. The devices, open scopes and
+ * live buffers of that moment follow, the last as RECORD_INHERIT, with the analysis already
+ * counting them all. */
 typedef bool event_visitor(void *context, const ta_profile *profile, const struct event *event);
 
 struct replay {

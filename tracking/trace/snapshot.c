@@ -20,6 +20,8 @@ struct placed {
     int64_t address;
     int64_t bytes; /* 0 if the number is not in use */
     pickle_memo frames;
+    name_id site; /* these two are set only if it was there from the start */
+    name_id holder;
 };
 
 struct device_list {
@@ -43,6 +45,8 @@ struct exporter {
 
     /* A trace may grow between passes, so each takes only the events that the survey saw. */
     uint64_t surveyed;
+    uint64_t dropped; /* and a bounded one may drop more, so that the passes would not agree */
+    const struct places *places; /* the survey's */
     struct device_list lists[MAX_DEVICES];
     size_t list_count;
 
@@ -174,6 +178,16 @@ static pickle_memo write_frames(struct exporter *exporter, const struct places *
     return *frames;
 }
 
+/* A buffer of a stored state has frames too, although no event made it. */
+static void write_frames_of(struct exporter *exporter, const struct placed *buffer) {
+    if (buffer->holder == NAME_BEFORE_PROFILE) {
+        write_old_frames(exporter, buffer->frames);
+    } else {
+        write_frames(exporter, exporter->places,
+                     &(struct charge){.site = buffer->site, .holder = buffer->holder});
+    }
+}
+
 /* ---- Events ---- */
 
 /* The caller adds the frames, and appends it. */
@@ -189,7 +203,7 @@ static void begin_event(struct exporter *exporter, const char *action, int64_t b
 static void append_event(struct exporter *exporter, const char *action, struct placed range) {
     begin_event(exporter, action, range.bytes);
     write_number(exporter, "addr", range.address);
-    write_old_frames(exporter, range.frames);
+    write_frames_of(exporter, &range);
     append_dict(exporter);
 }
 
@@ -199,11 +213,12 @@ static void follow_reserved(struct exporter *exporter, const struct device *devi
     bool has_idle = list->has_reserved && device->reserved > device->live;
     int64_t idle = has_idle ? (int64_t)(device->reserved - device->live) : 0;
     if (exporter->has_begun && idle > list->idle) {
-        append_event(exporter, "segment_map",
-                     (struct placed){IDLE_ADDRESS + list->idle, idle - list->idle, 0});
+        append_event(
+            exporter, "segment_map",
+            (struct placed){.address = IDLE_ADDRESS + list->idle, .bytes = idle - list->idle});
     } else if (exporter->has_begun && idle < list->idle) {
         append_event(exporter, "segment_unmap",
-                     (struct placed){IDLE_ADDRESS + idle, list->idle - idle, 0});
+                     (struct placed){.address = IDLE_ADDRESS + idle, .bytes = list->idle - idle});
     }
     list->idle = idle;
 }
@@ -228,7 +243,7 @@ static bool write_allocation(struct exporter *exporter, const struct analysis *a
         return no_memory_for("the snapshot");
     }
     struct placed *buffer = &list->buffers[event->buffer];
-    *buffer = (struct placed){exporter->next_address, (int64_t)event->bytes, 0};
+    *buffer = (struct placed){.address = exporter->next_address, .bytes = (int64_t)event->bytes};
     if (!take_addresses(exporter, event->bytes)) {
         return false;
     }
@@ -240,6 +255,9 @@ static bool write_allocation(struct exporter *exporter, const struct analysis *a
         write_number(exporter, "addr", buffer->address);
         buffer->frames = write_frames(exporter, &analysis->places, charge);
         append_dict(exporter);
+    } else {
+        buffer->site = charge->site;
+        buffer->holder = charge->holder;
     }
     return true;
 }
@@ -249,6 +267,7 @@ static void write_free(struct exporter *exporter, const struct event *event) {
     append_event(exporter, "free_requested", *buffer);
     append_event(exporter, "free_completed", *buffer);
     buffer->frames = 0;
+    buffer->holder = NAME_BEFORE_PROFILE;
     append_event(exporter, "segment_unmap", *buffer);
     buffer->bytes = 0;
     follow_reserved(exporter, event->device);
@@ -282,7 +301,8 @@ static bool survey_event(void *context, const ta_profile *profile, const struct 
 
 static bool export_event(void *context, const ta_profile *profile, const struct event *event) {
     struct exporter *exporter = context;
-    if (!is_exported(event) || ++exporter->seen > exporter->surveyed ||
+    if (profile->analysis.dropped.events != exporter->dropped || !is_exported(event) ||
+        ++exporter->seen > exporter->surveyed ||
         event->device->number != exporter->list->device->number) {
         return true;
     }
@@ -346,7 +366,7 @@ static void append_segment(struct exporter *exporter, size_t device, struct plac
     write_number(exporter, "size", range.bytes);
     write_number(exporter, "requested_size", live);
     write_choice(exporter, "state", is_live ? "active_allocated" : "inactive");
-    write_old_frames(exporter, range.frames);
+    write_frames_of(exporter, &range);
     append_dict(exporter);
     append_dict(exporter);
 }
@@ -356,7 +376,8 @@ static void write_segments(struct exporter *exporter) {
     for (size_t i = 0; i < exporter->list_count; i++) {
         const struct device_list *list = &exporter->lists[i];
         if (list->idle > 0) {
-            append_segment(exporter, i, (struct placed){IDLE_ADDRESS, list->idle, 0}, false);
+            append_segment(exporter, i,
+                           (struct placed){.address = IDLE_ADDRESS, .bytes = list->idle}, false);
         }
         for (size_t k = 0; k < list->capacity; k++) {
             if (list->buffers[k].bytes > 0) {
@@ -407,7 +428,8 @@ static void write_origin(struct exporter *exporter, const ta_profile *survey) {
     const struct analysis *analysis = &survey->analysis;
     write_word(exporter, "tensalloc");
     pickle_begin_dict(&exporter->pickle);
-    write_flag(exporter, "lacks_events", survey->flaw[0] || analysis->missed > 0);
+    write_flag(exporter, "lacks_events",
+               survey->flaw[0] || analysis->missed > 0 || analysis->dropped.is_any);
     begin_list(exporter, "unseen");
     for (name_id id = FIRST_NOTE; id < analysis->notes.count; id++) {
         write_name(exporter, names_text(&analysis->notes, id));
@@ -434,6 +456,8 @@ static void write_origin(struct exporter *exporter, const ta_profile *survey) {
 static ta_error write_snapshot(struct exporter *exporter, const char *path,
                                const ta_profile *survey, FILE *out) {
     struct pickle *pickle = &exporter->pickle;
+    exporter->places = &survey->analysis.places;
+    exporter->dropped = survey->analysis.dropped.events;
     number_devices(exporter, &survey->analysis);
     pickle_begin(pickle, out);
     pickle_begin_dict(pickle);

@@ -1,10 +1,13 @@
 #include "tracking/trace/writer.h"
 
 #include "alloc/host/jemalloc_base.h"
+#include "tracking/trace/state.h"
 
 #include <string.h>
 
-struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis) {
+struct trace_writer *trace_writer_new(const ta_profile_options *options,
+                                      const struct analysis *analysis) {
+    const char *path = options->trace_path;
     size_t path_size = strlen(path) + 1;
     /* Not from malloc, which may be observed, and would count this as the program's. */
     struct trace_writer *writer = record_alloc(sizeof *writer + path_size);
@@ -13,11 +16,12 @@ struct trace_writer *trace_writer_new(const char *path, const struct analysis *a
         return NULL;
     }
     *writer = (struct trace_writer){0};
-    if (output_open(&writer->output, path) != TA_OK) {
+    if (output_open(&writer->output, path, options->trace_limit) != TA_OK) {
         record_free(writer);
         return NULL;
     }
     writer->analysis = analysis;
+    writer->rank = options->rank;
     writer->names = FIRST_SCOPE_NAME;
     writer->label_texts = FIRST_LABEL_TEXT;
     writer->roles = FIRST_ROLE;
@@ -66,6 +70,30 @@ static NOINLINE void define_places_and_devices(struct trace_writer *writer) {
     }
 }
 
+/* Whether the analysis is exactly as far as a reader that has taken this record. The first two come
+ * ahead of the record of their event. */
+static bool completes_event(enum record_type type) {
+    return type != RECORD_THREAD && type != RECORD_RETAINER && type != RECORD_END;
+}
+
+/* The state may take half of a part, which leaves the other half to events. */
+static NOINLINE void write_state(struct trace_writer *writer) {
+    struct output *output = &writer->output;
+    size_t room = output->part_bytes / 2;
+    /* The state has every text, so none may be defined after it. */
+    define_descriptions(writer);
+    writer->state_bytes = state_write(writer->analysis, output, room);
+    if (writer->state_bytes > room) {
+        output_stop(output, STATE_TOO_LARGE);
+        return;
+    }
+    output_append(output, &(struct record){
+                              .type = RECORD_STATE_END,
+                              .fields = {STATE_LAYOUT, writer->time, (uint64_t)writer->rank + 1}});
+    output->needs_state = false;
+    writer->thread = 0;
+}
+
 void trace_write(struct trace_writer *writer, struct record *record) {
     if (!writer->output.is_open) {
         return;
@@ -84,6 +112,9 @@ void trace_write(struct trace_writer *writer, struct record *record) {
         writer->time = analysis->time;
     }
     output_append(&writer->output, record);
+    if (UNLIKELY(writer->output.needs_state) && completes_event(record->type)) {
+        write_state(writer);
+    }
 }
 
 void trace_write_thread(struct trace_writer *writer, int thread) {

@@ -17,16 +17,19 @@ struct trace_writer {
     size_t shapes;
     uint64_t time; /* of the last record that had one */
     int thread;
+    int rank;
+    size_t state_bytes; /* of the last state, even if that had no room */
     char path[];
 };
 
 /* NULL with the error set. */
-struct trace_writer *trace_writer_new(const char *path, const struct analysis *analysis);
+struct trace_writer *trace_writer_new(const ta_profile_options *options,
+                                      const struct analysis *analysis);
 /* Closes its output too, if that is still open. */
 void trace_writer_free(struct trace_writer *writer);
 
 /* Stamps the analysis's time on the record and appends it, after any text, shape or device that is
- * new. */
+ * new. A bounded trace may then store the analysis, which must have taken no later event. */
 void trace_write(struct trace_writer *writer, struct record *record);
 /* Says which thread opens the next scope. */
 void trace_write_thread(struct trace_writer *writer, int thread);

@@ -34,6 +34,7 @@ def main(arguments: list[str]) -> None:
         raise SystemExit(2) from None
     for name, run in (options.old, old), (options.new, new):
         pass_on_warnings(name, [*run.warnings, *(f"not seen: {each}" for each in run.doubts)])
+        pass_on_warnings(name, [run.dropped] if run.dropped else [])
 
     sections = []
     regressions: list[str] = []

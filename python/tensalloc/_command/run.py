@@ -15,7 +15,7 @@ from tensalloc._host import configure
 from tensalloc._job.process import adopt_module
 from tensalloc._job_settings import Settings
 from tensalloc._notice import STDERR, notice
-from tensalloc._profile import profile
+from tensalloc._profile import profile, read_trace_limit
 
 if TYPE_CHECKING:
     from tensalloc._command.report_file import ReportFile
@@ -25,8 +25,10 @@ _OUTPUTS = {
     "json": "write the whole report to FILE",
     "html": "write a page with charts to FILE",
 }
-_PROFILE_OPTIONS = *_OUTPUTS, "by", "all", "no-lines", "no-modules"
-_TAKE_A_VALUE = {f"--{option}" for option in (*_OUTPUTS, "by", "limit", "numa", "gpu")}
+_PROFILE_OPTIONS = *_OUTPUTS, "trace-limit", "by", "all", "no-lines", "no-modules"
+_TAKE_A_VALUE = {
+    f"--{option}" for option in (*_OUTPUTS, "trace-limit", "by", "limit", "numa", "gpu")
+}
 _DEFAULT_GPU_MODES = {"run": "replace", "profile": "watch"}
 _DESCRIPTIONS = {
     "run": "Run a Python script or a command with its tensors on tensalloc.",
@@ -44,6 +46,10 @@ def prepare(arguments: list[str], *, command: str = "run") -> interpreter.Script
     name, *target_arguments = arguments[own_count:]
 
     _refuse_conflicts(parser, options)
+    try:
+        trace_limit = read_trace_limit("--trace-limit", options.trace_limit, options.trace)
+    except ValueError as error:
+        parser.error(str(error))
     chosen = Settings(
         limit=options.limit,
         numa=options.numa,
@@ -53,6 +59,7 @@ def prepare(arguments: list[str], *, command: str = "run") -> interpreter.Script
         modules=not options.no_modules,
         keeps_traces=options.trace is not None,
         users_module=name if options.module else "",
+        trace_limit=trace_limit,
     )
     try:
         # Even with no options, this call refuses a bad TENSALLOC_* variable.
@@ -106,6 +113,11 @@ def _make_parser(command: str) -> argparse.ArgumentParser:
     add = group.add_argument
     for option, effect in _OUTPUTS.items():
         add(f"--{option}", metavar="FILE", help=effect)
+    add(
+        "--trace-limit",
+        metavar="SIZE",
+        help="keep each process's trace within SIZE, by overwriting its oldest events",
+    )
     Layout.add_options(group)
     add("--no-lines", action="store_true", help="do not label buffers with your source line")
     add("--no-modules", action="store_true", help="do not label buffers with their module")
@@ -178,7 +190,12 @@ def _saver(files: "dict[str, ReportFile]") -> Callable[[profile], None]:
 
 def _begin_profile(parser: argparse.ArgumentParser, trace: str | None, chosen: Settings) -> profile:
     try:
-        return profile(trace=trace, lines=chosen.lines, modules=chosen.modules).__enter__()
+        return profile(
+            trace=trace,
+            trace_limit=chosen.trace_limit or None,
+            lines=chosen.lines,
+            modules=chosen.modules,
+        ).__enter__()
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
@@ -205,6 +222,6 @@ def _run_job(
         parser.error(f"cannot make the folder for the job's traces: {error}")
     if folder is None:
         launch.become(target.program, target.arguments, variables)
-    Supervisor(folder, files, Layout.of(options, STDERR)).run(
+    Supervisor(folder, files, Layout.of(options, STDERR), trace_limit=chosen.trace_limit).run(
         target.program, target.arguments, variables
     )

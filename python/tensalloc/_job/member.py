@@ -45,7 +45,7 @@ def _is_tensalloc_command() -> bool:
 def _begin_profile(folder: str, chosen: settings.Settings) -> None:
     recording = profile(lines=chosen.lines, modules=chosen.modules)
     recording._flags = flags = IN_JOB | (0 if chosen.keeps_traces else UNTIMED)
-    recording._trace = _announce(folder)
+    recording._trace, recording._trace_limit = _announce(folder), chosen.trace_limit
     profile._of_job = recording.__enter__()
     has_file = sys.argv[0] not in ("", "-", "-c", "-m")
     script = os.path.realpath(sys.argv[0] if has_file else "-")

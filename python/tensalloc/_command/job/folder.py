@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tensalloc._command.job.history import stored_reading
 from tensalloc._command.job.meter import Measured, Measurements
-from tensalloc._command.job.traces import TRACE_NAME
+from tensalloc._command.job.traces import REMOVED, TRACE_NAME
 from tensalloc._command.outputs import json_text, save
 from tensalloc._command.ranks import Rank
 from tensalloc._command.report_file import ReportFile
@@ -23,7 +23,9 @@ from tensalloc._ranks import is_stream
 _SUFFIX = ".job"
 _MEASUREMENTS = "measurements.json"
 _VERSION = 1
-_OWN_FILE = re.compile(rf"\d+-\d+-\d+\.(trace|command)|{_MEASUREMENTS}(\.new)?|{REPORT_REQUEST}")
+_OWN_FILE = re.compile(
+    rf"\d+-\d+-\d+\.(trace|command)|{_MEASUREMENTS}(\.new)?|{REPORT_REQUEST}|{REMOVED}"
+)
 
 
 class Folder:

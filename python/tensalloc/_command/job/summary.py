@@ -59,7 +59,14 @@ class JobReport:
         ) or any(map(_is_notable, others))
 
     def to_dict(self) -> Json:
-        empty = {"version": 1, "rank": None, "step_count": 0, "event_count": 0, "process": None}
+        empty = {
+            "version": 1,
+            "rank": None,
+            "step_count": 0,
+            "event_count": 0,
+            "dropped": None,
+            "process": None,
+        }
         report = self.worst.report if self.worst else empty | {"devices": {}}
         job = {
             "peak_pss_bytes": self._measured and self._measured.peak_pss_bytes,

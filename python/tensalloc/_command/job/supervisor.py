@@ -29,11 +29,18 @@ _SECONDS_TO_END = 2
 
 
 class Supervisor:
-    def __init__(self, folder: Folder, files: Mapping[str, ReportFile], layout: Layout) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        files: Mapping[str, ReportFile],
+        layout: Layout,
+        *,
+        trace_limit: int = 0,
+    ) -> None:
         self._folder = folder
         self._files = files
         self._layout = layout
-        self._traces = Traces(folder.path, keep="trace" in files)
+        self._traces = Traces(folder.path, keep="trace" in files, limit=trace_limit)
         self._meter = Meter()
         self._relay = Relay()
         self._report_due = float("inf")
@@ -83,6 +90,7 @@ class Supervisor:
 
     def _attend(self) -> None:
         self._look()
+        self._traces.make_room(spared_parent=os.getpid())
         if time.monotonic() >= self._store_due:
             self._store_due = time.monotonic() + _SECONDS_BETWEEN_STORES
             self._folder.store(self._meter.measurements())
