@@ -152,6 +152,22 @@ Test(summary, a_gpu_comes_first_unless_it_is_hardly_used) {
     ta_observer_free(gpu);
 }
 
+Test(summary, a_failure_that_ended_the_run_comes_first) {
+    take_in(ENGINE "MmBackward0", "train.py:1", MIB);
+    cr_assert_null(take_in(ENGINE "AddBackward0", "train.py:2", (size_t)1 << 50));
+    cr_assert(strstr(ta_error_message(), "in AddBackward0; largest holders: MmBackward0 1.0 MiB"));
+    char *text = summary(0);
+    assert_in_order(text, (const char *[]){"cpu: a request for 1.0 PiB", "most held then",
+                                           "\nMmBackward0 ", "cpu: peak", NULL});
+    assert_lacks(text, "alive at the peak");
+
+    take_in("smaller", "train.py:3", KIB);
+    text = summary(0);
+    assert_in_order(text, (const char *[]){"cpu: peak", "cpu: a request for", "went on",
+                                           "alive at the peak", NULL});
+    free(text);
+}
+
 Test(summary, sizes_of_gibibytes_have_four_digits) {
     const struct {
         size_t bytes;

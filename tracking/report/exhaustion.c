@@ -23,10 +23,12 @@ void report_exhaustion(char *text, size_t size, const struct analysis *analysis,
         text_printf(&out, "; in ");
         name_id holder = scope_holder(scope)->name;
         if (holder != scope->name) {
-            text_name(&out, names_text(&analysis->places.names, holder), NAME_COLUMNS);
+            text_name(&out, without_engine(names_text(&analysis->places.names, holder)),
+                      NAME_COLUMNS);
             text_printf(&out, " > ");
         }
-        text_name(&out, names_text(&analysis->places.names, scope->name), NAME_COLUMNS);
+        text_name(&out, without_engine(names_text(&analysis->places.names, scope->name)),
+                  NAME_COLUMNS);
     }
     struct holding holder = {"", SIZE_MAX};
     for (int i = 0; i < HOLDERS; i++) {
@@ -35,7 +37,7 @@ void report_exhaustion(char *text, size_t size, const struct analysis *analysis,
             break;
         }
         text_printf(&out, i == 0 ? "; largest holders: " : ", ");
-        text_name(&out, holder.name, NAME_COLUMNS);
+        text_name(&out, without_engine(holder.name), NAME_COLUMNS);
         text_printf(&out, " %s", report_size(holder.bytes).text);
     }
 }

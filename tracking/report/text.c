@@ -190,3 +190,8 @@ ta_size_text report_size(size_t bytes) {
     }
     return size;
 }
+
+const char *without_engine(const char *op) {
+    static const char prefix[] = "autograd::engine::evaluate_function: ";
+    return strncmp(op, prefix, sizeof prefix - 1) == 0 ? op + sizeof prefix - 1 : op;
+}

@@ -38,4 +38,7 @@ size_t name_columns(const char *name);
 /* As ta_format_size, but from 1 GiB up it has four digits, so that two peaks can be compared. */
 ta_size_text report_size(size_t bytes);
 
+/* An op's name without the prefix that PyTorch's autograd engine puts before a backward node's. */
+const char *without_engine(const char *op);
+
 #endif

@@ -59,11 +59,6 @@ bool is_too_small(const struct table *table, const struct device_report *device,
     return table->is_summary && bytes <= device->peak / SMALLEST_SHARE;
 }
 
-const char *without_engine(const char *op) {
-    static const char prefix[] = "autograd::engine::evaluate_function: ";
-    return strncmp(op, prefix, sizeof prefix - 1) == 0 ? op + sizeof prefix - 1 : op;
-}
-
 void begin_section(struct table *table) {
     text_printf(&table->out, "%s", table->out.length > 0 ? "\n" : "");
 }

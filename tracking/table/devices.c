@@ -4,11 +4,11 @@
 /* A GPU's memory is scarcer than the host's, so each of its bytes weighs this much more. */
 enum { GPU_WEIGHT = 64 };
 
-bool was_used(const struct device_report *device) {
+static bool was_used(const struct device_report *device) {
     return device->peak > 0 || device->failed.failure.count > 0 || device->peak_reserved > 0;
 }
 
-static bool ran_out(const struct device_report *device) {
+bool ran_out(const struct device_report *device) {
     return device->failed.failure.count > 0 && !device->failed.went_on;
 }
 

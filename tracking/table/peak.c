@@ -151,6 +151,7 @@ void write_failure(struct table *table, const struct device_report *device, size
     if (failure->count == 0) {
         return;
     }
+    begin_section(table);
     text_printf(&table->out, "%s: a request for %s ran out of memory\n", device->name,
                 report_size(failure->bytes).text);
     write_path(table, failed->op);
@@ -166,8 +167,11 @@ void write_failure(struct table *table, const struct device_report *device, size
     report_explain_failure(&paragraph, failure);
     write_paragraph(&table->out, &paragraph, table->width);
     rows = min_size(rows, MAX_HOLDERS_AT_FAILURE);
-    if (rows > 0) {
+    bool by_line = table->is_summary && table->group_by == TA_LABEL_LINE;
+    if (rows > 0 && !by_line) {
         write_shares(table, "most held then", failed->by_op, rows, failure->live);
+    }
+    if (rows > 0 && (by_line || !table->is_summary)) {
         write_shares(table, "most held, by line", failed->by_line, rows, failure->live);
     }
 }

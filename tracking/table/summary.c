@@ -24,6 +24,8 @@ static void write_lists(struct table *table, const struct device_report *device,
     if (table->group_by != TA_LABEL_NONE) {
         plan.holders = max_size(plan.holders + plan.ops, 4);
         plan.ops = 0;
+    } else if (ran_out(device)) {
+        plan.holders = 0; /* the failure has its own list of them */
     } else if (!has_roles(device)) {
         plan.holders = max_size(plan.holders, 3);
     }
@@ -40,24 +42,28 @@ static void write_lists(struct table *table, const struct device_report *device,
     write_outermost_ops(table, device, plan.ops);
 }
 
+/* Those that ended the run, or else those that the program went on from. */
+static void write_failures(struct table *table, bool ended_run, size_t rows) {
+    for (const struct device_report *each = NULL; (each = next_device(table->report, each));) {
+        if (ran_out(each) == ended_run) {
+            table_fit_names(table, each, rows);
+            write_failure(table, each, rows);
+        }
+    }
+}
+
 static char *write_summary(struct table table, struct plan plan) {
     const struct report *report = table.report;
     const struct device_report *first = main_device(report);
-    if (!first) {
-        text_printf(&table.out, "No allocations were seen.\n");
-    }
+    write_failures(&table, true,
+                   first && has_roles(first) ? plan.holders : max_size(plan.holders, 3));
+    begin_section(&table);
+    text_printf(&table.out, "%s", first ? "" : "No allocations were seen.\n");
     for (const struct device_report *each = NULL; (each = next_device(report, each));) {
         write_peak(&table, each);
     }
     report_write_opening(&table.out, report, table.width);
-    for (const struct device_report *each = NULL; (each = next_device(report, each));) {
-        if (each->failed.failure.count > 0) {
-            begin_section(&table);
-            table_fit_names(&table, each, plan.largest);
-            /* After a failure that ended the run, the lists of the peak say much the same. */
-            write_failure(&table, each, plan.holders > 0 ? plan.largest : 0);
-        }
-    }
+    write_failures(&table, false, 0);
     if (first) {
         write_lists(&table, first, plan);
     }

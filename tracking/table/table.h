@@ -35,8 +35,6 @@ struct table table_new(const struct report *report, size_t width, ta_label group
 void table_fit_names(struct table *table, const struct device_report *device, size_t rows);
 bool table_shows_totals(const struct table *table);
 bool is_too_small(const struct table *table, const struct device_report *device, size_t bytes);
-/* An op's name without the prefix that PyTorch's autograd engine puts before a backward node's. */
-const char *without_engine(const char *op);
 
 void begin_section(struct table *table);
 void write_name(struct table *table, const char *name);
@@ -46,7 +44,8 @@ void write_remark(struct table *table, const char *lead, const char *text);
 
 /* ---- devices.c ---- */
 
-bool was_used(const struct device_report *device);
+/* Whether its last request failed, which is then likely to be how the run ended. */
+bool ran_out(const struct device_report *device);
 /* The device that a reader cares most about, or NULL if none was used. */
 const struct device_report *main_device(const struct report *report);
 /* The next device to write, or NULL. The main one comes first, after NULL. */

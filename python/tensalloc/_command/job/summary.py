@@ -146,6 +146,8 @@ class JobReport:
         rows = [["command", "pid", "parent", "rank", "GPU peak", "tracked peak", "PSS", "copied"]]
         for process in self._processes:
             sizes = [process[field] for field in _SIZES_SHOWN]
+            if not any(sizes) and not layout.everything:  # it ended before it was measured
+                continue
             numbers = process["pid"], process["parent"], process["rank"]
             rows.append(
                 [
