@@ -2,7 +2,7 @@
  *
  * Allocate through ta_profiled_new(upstream), mark ops with scopes, and put a profile around the
  * part of interest. observed.h adds memory that someone else allocated. docs/figures.md defines the
- * figures and the JSON report. */
+ * figures, and docs/json.md the JSON report. */
 #ifndef TENSALLOC_PROFILER_H
 #define TENSALLOC_PROFILER_H
 

@@ -1,6 +1,6 @@
 /* A profile's figures as C structs, for a program that acts on them or shows them in its own way.
  *
- * They equal the fields of the same names in the JSON report, which docs/figures.md defines. The
+ * They equal the fields of the same names in the JSON report, which docs/json.md defines. The
  * library makes both structs, and later releases may add fields at their ends. */
 #ifndef TENSALLOC_ROWS_H
 #define TENSALLOC_ROWS_H

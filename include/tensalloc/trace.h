@@ -68,7 +68,7 @@ TA_API ta_error ta_trace_catch_up(ta_trace_follower *follower, uint64_t *done_by
 TA_API const ta_profile *ta_trace_follower_profile(const ta_trace_follower *follower);
 
 /* What is so at the last event taken, as JSON for free(): the live bytes, who holds them, what
- * keeps growing, and whether the trace is over. docs/figures.md has the fields. Unlike a report it
+ * keeps growing, and whether the trace is over. docs/json.md has the fields. Unlike a report it
  * costs no more as the run gets longer, so a live view can ask for it often. NULL on failure. */
 TA_API char *ta_trace_follower_json(ta_trace_follower *follower);
 

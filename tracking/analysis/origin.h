@@ -3,7 +3,7 @@
  * An origin is judged on its own clock: by what it holds just before each of its allocations. That
  * level also rises while a program loads its data, or fills a cache that it then frees. These are
  * told from a leak by how they end. Loading stops while the program goes on, and a cache is freed
- * while the memory around it stays. docs/figures.md has the rules. */
+ * while the memory around it stays. docs/leaks.md has the rules. */
 #ifndef TRACKING_ANALYSIS_ORIGIN_H
 #define TRACKING_ANALYSIS_ORIGIN_H
 

@@ -1,4 +1,4 @@
-/* The timeline as JSON. docs/figures.md describes it. */
+/* The timeline as JSON. docs/json.md describes it. */
 #include "tracking/report/report.h"
 #include "tracking/report/text.h"
 

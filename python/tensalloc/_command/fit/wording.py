@@ -1,8 +1,9 @@
 """The answer of `fit` as text."""
 
+import itertools
 from typing import Any
 
-from tensalloc._command.text import columns, format_size, wrapped
+from tensalloc._command.text import columns, format_size, op_name, wrapped
 
 Json = dict[str, Any]
 
@@ -36,7 +37,9 @@ def _budget(report: Json, width: int) -> str:
 
 
 def _device(name: str, device: Json, value: int, width: int) -> str:
-    place = f", in {' > '.join(device['peak_op'])}" if device["peak_op"] else ""
+    # Without its prefix, the engine's scope has the name of the backward node inside it.
+    path = " > ".join(name for name, _ in itertools.groupby(map(op_name, device["peak_op"])))
+    place = f", in {path}" if path else ""
     heading = f"{name} at {value}: a peak of {format_size(device['peak_bytes'])}{place}"
     rows = [
         ["tensors", format_size(device["peak_bytes"]), _range(device["peak_range"])],
