@@ -15,6 +15,7 @@ _COMMANDS = {
     "run": "prepare",
     "profile": "prepare",
     "report": "main",
+    "top": "main",
     "diff": "main",
     "fit": "main",
     "bench": "main",
@@ -26,6 +27,7 @@ commands:
   run      run a script or a command on tensalloc, and report its memory use by op
   profile  the same for all of a job: large mallocs too, and every process that it starts
   report   analyse a trace or a PyTorch memory snapshot, or compare those of a job's ranks
+  top      follow the trace of a running job, in the terminal or as metrics for monitoring
   diff     show what changed between two runs
   fit      predict the peak at another batch size or length, or find the largest that fits
   bench    compare allocators

@@ -151,7 +151,7 @@ class JobReport:
             numbers = process["pid"], process["parent"], process["rank"]
             rows.append(
                 [
-                    _short_name(process["command"]),
+                    short_name(process["command"]),
                     *("" if number is None else str(number) for number in numbers),
                     *(format_size(size) if size else "" for size in sizes),
                 ]
@@ -299,13 +299,13 @@ def _capitalized(text: str) -> str:
 
 def _describe_untraced(processes: list[Json]) -> str:
     largest = max(processes, key=lambda process: process["untraced_bytes"])
-    name = f"process {largest['pid']} ({_short_name(largest['command'])[:60]})"
+    name = f"process {largest['pid']} ({short_name(largest['command'])[:60]})"
     others = f", and {len(processes) - 1} more" if len(processes) > 1 else ""
     why = "grew after its trace's last sample" if largest["is_traced"] else "wrote no trace"
     return f"{name}, which {why}{others}"
 
 
-def _short_name(command: str) -> str:
+def short_name(command: str) -> str:
     for part, name in _HELPERS.items():
         if part in command:
             return f"({name})"
