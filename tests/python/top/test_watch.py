@@ -228,3 +228,35 @@ def test_the_ranks_of_a_name_are_found_as_they_start(watch, record):
     assert only(watch).figures["rank"] == 10
     record("run.trace", {"op": 1}, rank=2)
     assert [process.figures["rank"] for process in watch.refresh().processes] == [2, 10]
+
+
+@pytest.mark.parametrize("is_job", [False, True])
+def test_a_bounded_trace_is_followed_across_its_bound(watch, service, launch, is_job):
+    def start():
+        return launch(*JOB, "--trace-limit", "256KiB") if is_job else service("trace_limit=2**18")
+
+    writer = start().do("allocate('first', 5)")
+    watch.refresh()
+    for count, churned in enumerate([2000] * 12 + [40_000], 1):  # it keeps up, and then does not
+        writer.do(f"churn({churned}); allocate('later', 100)")
+        process = only(watch)
+        assert (process.state, process.is_replacement) == (State.RUNNING, False)
+        assert holders(process) == {"first": 5, "later": 100 * count}
+        assert process.figures["warnings"] == []
+    assert os.path.getsize("run.trace") <= 2**18
+    assert holders(only(Watch(["run.trace"]))) == holders(process)
+
+    writer.kill()
+    assert only(watch).state is State.GONE
+    start().do("churn(20_000); allocate('new', 1)")
+    process = only(watch)
+    assert (process.state, holders(process)) == (State.RUNNING, {"new": 1})
+
+
+def test_a_follower_that_was_overtaken_charts_no_old_peak_as_recent(watch, service):
+    writer = service("trace_limit=2**18").do("free(allocate('old', 10**6)); allocate('kept', 500)")
+    watch.refresh()
+    writer.do("churn(40_000)")
+    assert only(watch).history["cpu", "live"][-1][1] == 564
+    writer.do("free(allocate('unread', 10**7)); churn(40_000)")
+    assert only(watch).history["cpu", "live"][-1][1] == 10**7 + 500
