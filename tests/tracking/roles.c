@@ -143,3 +143,18 @@ Test(roles, the_timeline_has_each_buffer_under_its_last_role) {
     }
     check_points(changes, names);
 }
+
+Test(roles, the_parts_of_the_peak_add_up_what_has_a_role_a_module_and_an_op_in_common) {
+    ta_describe_the_rest();
+    for (size_t i = 0; i < 2; i++) {
+        DESCRIBE(take_in("empty", "a.py:1", 100), .role = "parameter", .module = "Net.h.3.mlp");
+    }
+    DESCRIBE(take_in("empty", "a.py:2", 30), .role = "gradient", .module = "Net.h.3.mlp");
+    give(take(7));
+    assert_size(device(0)->peak, 237);
+    assert_has(ta_profile_timeline(profile),
+               "{\"bytes\":200,\"role\":\"parameter\",\"block\":\"Net.h.3\",\"module\":"
+               "\"Net.h.3.mlp\",\"op\":\"empty\"},\n{\"bytes\":30,\"role\":\"gradient\",\"block\":"
+               "\"Net.h.3\",\"module\":\"Net.h.3.mlp\",\"op\":\"empty\"},\n{\"bytes\":7,\"role\":"
+               "\"other\",\"block\":null,\"module\":null,\"op\":\"(no op)\"}]");
+}

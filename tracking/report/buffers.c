@@ -245,12 +245,44 @@ static void take_largest(struct report *report, struct device_report *out,
     }
 }
 
+/* ---- Parts ---- */
+
+static void take_parts(struct report *report, struct device_report *out,
+                       const struct source *source) {
+    enum { MAX_PARTS = 16384 };
+    struct name_key other = name_key_of("(other)");
+    struct names known;
+    bool has_room = names_init(&known, &other, 1, MAX_PARTS);
+    size_t most = source->analysis->buffer_numbers.count + source->device->freed_since_peak.count;
+    out->parts = report_array(report, 1 + min_size(most, MAX_PARTS), sizeof *out->parts);
+    struct lifetime buffer;
+    for (size_t cursor = 0; has_room && out->parts && next_at_peak(source, &cursor, &buffer);) {
+        /* Equal texts of one table have one address. */
+        struct buffer_figures facts = figures_of(source, &buffer);
+        const char *key[] = {facts.role, facts.module, facts.op};
+        name_id id = names_intern(&known, name_key_of_bytes(key, sizeof key));
+        has_room = id != NO_NAME;
+        struct part *part = &out->parts[has_room ? id : 0];
+        if (part == out->parts) {
+            part->op = other.text;
+        } else if (part->bytes == 0) {
+            const char *block = facts.module ? block_of(report, facts.module) : NULL;
+            *part = (struct part){facts.role, block, facts.module, facts.op, 0};
+        }
+        part->bytes += facts.bytes;
+    }
+    out->part_count = out->parts ? known.count : 0;
+    report->failed |= !has_room;
+    names_destroy(&known);
+}
+
 void report_take_buffers(struct report *report, struct device_report *out,
                          const struct analysis *analysis, const struct device *device) {
     const struct source source = {analysis, device};
     out->roles_at_peak = take_roles(report, &source, analysis_next_at_peak);
     out->blocks_at_peak = take_blocks(report, &source);
     take_largest(report, out, &source);
+    take_parts(report, out, &source);
     if (out->point_count > 0) {
         take_roles_over_time(out, &source);
     }

@@ -67,6 +67,15 @@ struct buffer_list {
     size_t count;
 };
 
+/* The buffers at the peak that have these in common. What is unknown is NULL. */
+struct part {
+    const char *role;
+    const char *block;
+    const char *module;
+    const char *op;
+    size_t bytes;
+};
+
 struct step_figures {
     struct step step;
     struct name_list peak_op;
@@ -140,6 +149,8 @@ struct device_report {
     struct holdings blocks_at_peak;
     struct buffer_list largest; /* of those alive at the peak */
     struct buffer_list folded;  /* the same, with a row for equal ones */
+    struct part *parts;         /* in no order; they add up to the peak */
+    size_t part_count;
     bool knows_reserved;
     size_t reserved;
     size_t peak_reserved;

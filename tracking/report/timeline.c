@@ -71,6 +71,29 @@ static void write_point(const struct writer *writer, size_t index, const struct 
     write_time(writer, "time_ns", point->time);
 }
 
+static void write_text(struct text *out, const char *key, const char *text) {
+    text_printf(out, ",\"%s\":%s", key, text ? "" : "null");
+    if (text) {
+        text_json_string(out, text);
+    }
+}
+
+static void write_parts(struct text *out, const struct device_report *device) {
+    text_printf(out, "\"at_peak\": [");
+    for (size_t i = 0, written = 0; i < device->part_count; i++) {
+        const struct part *part = &device->parts[i];
+        if (part->bytes > 0) {
+            text_printf(out, "%s\n{\"bytes\":%zu", separator(written++), part->bytes);
+            write_text(out, "role", part->role);
+            write_text(out, "block", part->block);
+            write_text(out, "module", part->module);
+            write_text(out, "op", part->op);
+            text_printf(out, "}");
+        }
+    }
+    text_printf(out, "]");
+}
+
 static void write_device(struct writer *writer) {
     struct text *out = writer->out;
     const struct device_report *device = writer->device;
@@ -95,7 +118,19 @@ static void write_device(struct writer *writer) {
         write_time(writer, "time_ns", step->time);
         text_printf(out, "}");
     }
-    text_printf(out, "]}");
+    text_printf(out, "], ");
+    write_parts(out, device);
+    text_printf(out, "}");
+}
+
+/* Each paragraph is one line. */
+static void write_prose(struct text *out, const char *key, const struct report *report,
+                        void (*write)(struct text *, const struct report *, size_t width)) {
+    struct text prose = {0};
+    write(&prose, report, SIZE_MAX);
+    write_text(out, key, prose.bytes && !prose.failed ? prose.bytes : "");
+    out->failed |= prose.failed;
+    free(prose.bytes);
 }
 
 char *report_timeline(const struct report *report) {
@@ -104,7 +139,10 @@ char *report_timeline(const struct report *report) {
     if (report->time > 0) {
         text_printf(&out, "%" PRIu64, report->time);
     }
-    text_printf(&out, "%s, \"devices\": {", report->time > 0 ? "" : "null");
+    text_printf(&out, "%s", report->time > 0 ? "" : "null");
+    write_prose(&out, "coverage", report, report_write_opening);
+    write_prose(&out, "verdict", report, report_write_verdict);
+    text_printf(&out, ", \"devices\": {");
     for (size_t i = 0; i < report->device_count && !out.failed; i++) {
         struct writer writer = {.out = &out, .report = report, .device = &report->devices[i]};
         writer.numbers = calloc(report->name_count, sizeof *writer.numbers);

@@ -82,7 +82,8 @@ class JobReport:
 
     def text(self, layout: Layout) -> str:
         opening = self._overview(layout) + "\n" if self._has_overview else ""
-        findings = self._findings(layout)
+        lines = self._findings(layout.rows(_FINDINGS_SHOWN), layout.rows(1))
+        findings = "".join(wrapped(line, layout.width) for line in lines)
         findings = findings and f"\n{findings}"
         if self.worst is None:
             return f"{opening}No allocations were seen.\n{findings}"
@@ -94,9 +95,17 @@ class JobReport:
         return opening + table.removesuffix(_VERDICT_OF_A_PROCESS) + findings
 
     def timeline(self) -> Json:
-        """Return the worst process's, with the job's memory over time, for the page."""
-        timeline = self.worst.recording._timeline() if self.worst else {"devices": {}}
-        return timeline | {"job": self._measured.history if self._measured else []}
+        """Return the worst process's for the page, with the job's own history and sentences."""
+        empty = {"devices": {}, "coverage": "", "verdict": ""}
+        own = self.worst.recording._timeline() if self.worst else empty
+        verdict = own["verdict"].removesuffix(_VERDICT_OF_A_PROCESS.lstrip())
+        verdict += "\n".join(map(printable, self._findings(_FINDINGS_SHOWN, 1)))
+        coverage = "\n".join(map(printable, self._coverage()))
+        return own | {
+            "job": self._measured.history if self._measured else [],
+            "coverage": coverage if self._has_overview else own["coverage"],
+            "verdict": verdict or own["verdict"],
+        }
 
     def _sum(self, field: str) -> int:
         return int(sum(process[field] for process in self._processes)) - self._shared_again
@@ -130,6 +139,11 @@ class JobReport:
         is_clean = not growing and not kinds
         return {"nothing_grows": is_clean, "growing": growing, "not_checked": kinds, "in_job": True}
 
+    def _coverage(self) -> list[str]:
+        growth, unexplained = self._sum("growth_bytes"), self._sum("unexplained_bytes")
+        unseen = (f"Not seen: {what}." for what in self._unseen)
+        return [_share(growth, unexplained, self._shared), *unseen]
+
     def _overview(self, layout: Layout) -> str:
         sentences = []
         if self._measured:
@@ -139,9 +153,7 @@ class JobReport:
                 "pages counted once (PSS)"
                 + (f"; up to {format_size(shared)} of shared memory" if shared >= 2**20 else "")
             )
-        growth, unexplained = self._sum("growth_bytes"), self._sum("unexplained_bytes")
-        sentences.append(_share(growth, unexplained, self._shared))
-        sentences += (f"Not seen: {what}." for what in self._unseen)
+        sentences += self._coverage()
         text = "".join(wrapped(sentence, layout.width) for sentence in sentences)
         rows = [["command", "pid", "parent", "rank", "GPU peak", "tracked peak", "PSS", "copied"]]
         for process in self._processes:
@@ -163,22 +175,22 @@ class JobReport:
             table += f"{len(self._left_out)} smaller processes that have ended are left out.\n"
         return text + table
 
-    def _findings(self, layout: Layout) -> str:
+    def _findings(self, most: int, most_of_a_process: int) -> list[str]:
         if self._verdict["nothing_grows"]:
-            return "Nothing keeps growing.\n"
+            return ["Nothing keeps growing."]
         if not self._has_overview and not self.warnings:
-            return ""  # its own table has said it all
-        width, most = layout.width, layout.rows(_FINDINGS_SHOWN)
-        lines = [line for each in self._processes for line in _growth_lines(each, layout.rows(1))]
+            return []  # its own table has said it all
+        lines = [
+            line for each in self._processes for line in _growth_lines(each, most_of_a_process)
+        ]
         if size := self._piled_up():
             lines.insert(0, f"Ever more processes run at once: {format_size(size)} more so far.")
-        text = "".join(wrapped(line, width) for line in lines[:most])
         if len(lines) > most:
-            text += f"... and {len(lines) - most} more\n"
+            lines[most:] = [f"... and {len(lines) - most} more"]
         if kinds := self._verdict["not_checked"]:
             names = ", ".join(kind.replace("children", "children's") for kind in kinds)
-            text += wrapped(f"Not checked for growth in all of the job: {names} memory.", width)
-        return text
+            lines.append(f"Not checked for growth in all of the job: {names} memory.")
+        return lines
 
 
 def _join(traces: list[Traced], measured: Iterable[Measured]) -> list[Json]:
