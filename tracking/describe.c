@@ -52,14 +52,16 @@ static bool describe(ta_profile *profile, size_t number, const ta_description *g
 }
 
 /* Returns the code of a failure, and leaves it to the caller to set the error. */
-static ta_error describe_all_at(ta_profile *profile, const void *address,
-                                const ta_description *given) {
+static ta_error describe_all_at(const void *address, const ta_description *given) {
     ta_error error = TA_ERROR_INVALID_ARGUMENT;
     for (const struct producer *producer = producers_first(); producer; producer = producer->next) {
         const struct buffer *buffer = buffer_map_find(producer->buffers, address);
         if (buffer) {
-            if (is_counted(buffer) && !describe(profile, buffer->number, given)) {
-                return TA_ERROR_OUT_OF_MEMORY;
+            FOR_EACH_ACTIVE(profile) {
+                size_t number = buffer_number(buffer, profile->column);
+                if (is_counted(number) && !describe(profile, number, given)) {
+                    return TA_ERROR_OUT_OF_MEMORY;
+                }
             }
             error = TA_OK;
         }
@@ -77,7 +79,7 @@ ta_error ta_describe_memory(const void *address, const ta_description *descripti
         return error;
     }
     profiler_enter();
-    error = profile_now() ? describe_all_at(profile_now(), address, &given) : TA_OK;
+    error = profile_now() ? describe_all_at(address, &given) : TA_OK;
     profiler_leave();
     if (error == TA_ERROR_OUT_OF_MEMORY) {
         no_memory_for("a description");
@@ -89,10 +91,11 @@ ta_error ta_describe_memory(const void *address, const ta_description *descripti
 
 void ta_describe_the_rest(void) {
     profiler_enter();
-    ta_profile *profile = profile_now();
-    if (profile && !profile->analysis.has_complete_roles) {
-        profile->analysis.has_complete_roles = true;
-        TRACE(profile, RECORD_ROLES_COMPLETE, 0);
+    FOR_EACH_ACTIVE(profile) {
+        if (!profile->analysis.has_complete_roles) {
+            profile->analysis.has_complete_roles = true;
+            TRACE(profile, RECORD_ROLES_COMPLETE, 0);
+        }
     }
     profiler_leave();
 }

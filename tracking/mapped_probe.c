@@ -2,6 +2,7 @@
 
 #include "alloc/os/os.h"
 #include "tracking/analysis/analysis.h"
+#include "tracking/buffer_numbers.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -37,6 +38,7 @@ enum page_kind { PAGE_ABSENT, PAGE_ANONYMOUS, PAGE_OF_A_FILE };
 
 struct survey {
     long pagemap;
+    size_t column; /* of the profile */
     size_t stride;
     unsigned long tmpfs_minors[MAX_TMPFS_MOUNTS];
     size_t tmpfs_count;
@@ -74,7 +76,8 @@ static size_t estimate_all(const struct survey *survey, uintptr_t low, uintptr_t
         for (size_t i = 0; i <= source->buffers->mask; i++) {
             const struct buffer *buffer = &source->buffers->slots[i];
             uintptr_t start = (uintptr_t)buffer->ptr;
-            if (start && low <= start && start < high && buffer->number != NO_BUFFER) {
+            if (start && low <= start && start < high &&
+                buffer_number(buffer, survey->column) != NO_BUFFER) {
                 bytes += estimate(survey, buffer, kind);
             }
         }
@@ -131,9 +134,10 @@ static bool read_mapping(char *line, void *context) {
 
 /* ---- When to look ---- */
 
-static void measure(struct mapped_pages *pages, size_t mapped, bool with_shared) {
+static void measure(struct mapped_pages *pages, size_t column, size_t mapped, bool with_shared) {
     struct survey survey = {
         .pagemap = syscall(SYS_openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC),
+        .column = column,
         .stride = max_size(mapped / PROBES, 64 * KIB)};
     if (survey.pagemap < 0) {
         return;
@@ -149,8 +153,8 @@ static void measure(struct mapped_pages *pages, size_t mapped, bool with_shared)
 
 static size_t distance(size_t a, size_t b) { return max_size(a, b) - min_size(a, b); }
 
-void mapped_probe_update(struct mapped_probe *probe, const struct sample *sample, size_t mapped,
-                         struct mapped_pages *pages) {
+void mapped_probe_update(struct mapped_probe *probe, size_t column, const struct sample *sample,
+                         size_t mapped, struct mapped_pages *pages) {
     if (mapped == 0) {
         *probe = (struct mapped_probe){0};
         *pages = (struct mapped_pages){0};
@@ -167,7 +171,7 @@ void mapped_probe_update(struct mapped_probe *probe, const struct sample *sample
     if (!is_urgent && !(has_moved && start >= probe->next_time)) {
         return;
     }
-    measure(pages, mapped, sample->shared >= MIB);
+    measure(pages, column, mapped, sample->shared >= MIB);
     *probe =
         (struct mapped_probe){.mapped = mapped,
                               .unheld = unheld,

@@ -29,8 +29,8 @@ struct mapped_probe {
 };
 
 /* Updates the estimate in `pages`, if the sample shows that it may be out of date. `mapped` is the
- * bytes of the mapped buffers that the profile counts. */
-void mapped_probe_update(struct mapped_probe *probe, const struct sample *sample, size_t mapped,
-                         struct mapped_pages *pages);
+ * bytes of the mapped buffers that the profile counts, and `column` is as in buffer_numbers.h. */
+void mapped_probe_update(struct mapped_probe *probe, size_t column, const struct sample *sample,
+                         size_t mapped, struct mapped_pages *pages);
 
 #endif

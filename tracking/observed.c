@@ -85,7 +85,7 @@ static ta_error add_record(ta_observer *observer, const void *address, size_t si
 static void set_reserved(ta_observer *observer, size_t bytes) {
     size_t change = bytes - observer->reserved;
     if (observer->producer.device && (change != 0 || !observer->knows_reserved)) {
-        producer_count_reserved(&observer->producer, profile_now(), change);
+        FOR_EACH_ACTIVE(profile) { producer_count_reserved(&observer->producer, profile, change); }
     }
     all_reserved_bytes += change;
     observer->reserved = bytes;

@@ -10,14 +10,26 @@
 static struct producer *producers;
 
 static bool join(struct producer *producer, ta_profile *profile) {
-    assert(profiler_is_entered() && !producer->device);
-    producer->device = analysis_device(&profile->analysis, producer->id);
-    if (!producer->device && profile->analysis.device_count == MAX_DEVICES) {
+    assert(profiler_is_entered());
+    struct device *device = analysis_device(&profile->analysis, producer->id);
+    if (!device && profile->analysis.device_count == MAX_DEVICES) {
         ta_set_error(TA_ERROR_INVALID_STATE, "a profile can have %d devices at most", MAX_DEVICES);
         return false;
     }
-    return (producer->device && producer->ops->join(producer, profile)) ||
+    return (device && producer->ops->join(producer, profile)) ||
            no_memory_for("the profiler's records");
+}
+
+/* The producer has joined the profile, so this finds the device and cannot fail. */
+static inline struct device *device_in(ta_profile *profile, const struct producer *producer) {
+    return LIKELY(producer->device && profile == profile_now())
+               ? producer->device
+               : analysis_device(&profile->analysis, producer->id);
+}
+
+static void follow_first_profile(struct producer *producer) {
+    ta_profile *first = profile_now();
+    producer->device = first ? analysis_device(&first->analysis, producer->id) : NULL;
 }
 
 bool producer_add(struct producer *producer) {
@@ -27,7 +39,13 @@ bool producer_add(struct producer *producer) {
     if (producer->id.kind == TA_MEMORY_HOST && producer->source == TA_SOURCE_MAPPED) {
         mapped_source_add(&producer->mapped, producer->buffers);
     }
-    return !profile_now() || join(producer, profile_now());
+    FOR_EACH_ACTIVE(profile) {
+        if (!join(producer, profile)) {
+            return false;
+        }
+    }
+    follow_first_profile(producer);
+    return true;
 }
 
 void producer_remove(struct producer *producer) {
@@ -45,22 +63,46 @@ const struct producer *producers_first(void) {
     return producers;
 }
 
+static bool move_numbers_to_rows(size_t column) {
+    size_t count = 0;
+    for (const struct producer *producer = producers; producer; producer = producer->next) {
+        count += producer->buffers->count;
+    }
+    if (!number_rows_begin(count)) {
+        return no_memory_for("the profiler's records");
+    }
+    for (const struct producer *producer = producers; producer; producer = producer->next) {
+        struct buffer_map *map = producer->buffers;
+        for (size_t i = 0; i <= map->mask; i++) {
+            if (map->slots[i].ptr) {
+                number_rows_move_in(&map->slots[i], column);
+            }
+        }
+    }
+    return true;
+}
+
 bool producers_join(ta_profile *profile) {
+    if (profile_now() && !number_rows && !move_numbers_to_rows(profile_now()->column)) {
+        return false;
+    }
     for (struct producer *producer = producers; producer; producer = producer->next) {
         if (!join(producer, profile)) {
-            producers_leave();
             return false;
         }
     }
     return true;
 }
 
-void producers_leave(void) {
+void producers_follow_profiles(void) {
     for (struct producer *producer = producers; producer; producer = producer->next) {
-        producer->device = NULL;
-        if (producer->ops->leave) {
+        follow_first_profile(producer);
+        if (!profile_now() && producer->ops->leave) {
             producer->ops->leave(producer);
         }
+    }
+    if (!profile_now()) {
+        number_rows_end();
     }
 }
 
@@ -100,73 +142,107 @@ void producer_sample_if_due(void) {
 /* ---- Counting ---- */
 
 bool producer_count_older(struct producer *producer, ta_profile *profile, struct buffer *buffer) {
-    assert(profiler_is_entered() && producer->device);
+    assert(profiler_is_entered());
     if (profile->flags & TA_PROFILE_ONLY_NEW) {
         bool is_held = producer->id.kind == TA_MEMORY_HOST && producer->source != TA_SOURCE_MAPPED;
-        buffer->number = is_held ? LEFT_OUT : NO_BUFFER;
+        buffer_set_number(buffer, profile->column, is_held ? LEFT_OUT : NO_BUFFER);
         profile->sampler.left_out += is_held ? buffer->requested : 0;
         return true;
     }
-    buffer->number =
-        analysis_inherit(&profile->analysis, producer->device, buffer->requested, producer->source);
-    if (buffer->number != NO_BUFFER) {
-        TRACE(profile, RECORD_INHERIT, producer->device->number, buffer->requested,
-              producer->source);
+    struct device *device = device_in(profile, producer);
+    size_t number =
+        analysis_inherit(&profile->analysis, device, buffer->requested, producer->source);
+    buffer_set_number(buffer, profile->column, number);
+    if (number != NO_BUFFER) {
+        TRACE(profile, RECORD_INHERIT, device->number, buffer->requested, producer->source);
     }
-    return buffer->number != NO_BUFFER;
+    return number != NO_BUFFER;
+}
+
+static ALWAYS_INLINE bool count_allocation_in(ta_profile *profile, const struct producer *producer,
+                                              struct buffer *buffer) {
+    struct device *device = device_in(profile, producer);
+    struct scope *scope = current_scope(profile);
+    size_t size = buffer->requested;
+    clock_read_if_due(profile, device);
+    size_t number = analysis_allocate(&profile->analysis, device, scope, size, producer->source);
+    buffer_set_number(buffer, profile->column, number);
+    if (UNLIKELY(number == NO_BUFFER)) {
+        return false;
+    }
+    TRACE(profile, RECORD_ALLOCATE, device->number, size, scope_field(scope), producer->source);
+    return true;
+}
+
+static void count_miss_in(ta_profile *profile) {
+    profile->analysis.missed++;
+    TRACE(profile, RECORD_MISS, 0);
+}
+
+/* For a buffer that cannot be refused. A profile with no memory to count it leaves it out. */
+static NOINLINE void count_allocation_or_miss(const struct producer *producer,
+                                              struct buffer *buffer) {
+    FOR_EACH_ACTIVE(profile) {
+        if (!count_allocation_in(profile, producer, buffer)) {
+            count_miss_in(profile);
+        }
+    }
 }
 
 bool producer_count_allocation(struct producer *producer, struct buffer *buffer) {
     assert(profiler_is_entered() && producer->device);
-    ta_profile *profile = profile_now();
-    struct scope *scope = current_scope();
-    size_t size = buffer->requested;
-    clock_read_if_due(profile, producer->device);
-    buffer->number =
-        analysis_allocate(&profile->analysis, producer->device, scope, size, producer->source);
-    if (UNLIKELY(buffer->number == NO_BUFFER)) {
+    if (UNLIKELY(number_rows)) {
+        if (!number_rows_add(buffer)) {
+            return false;
+        }
+        /* What one profile has counted cannot be taken back if the next has no memory. */
+        count_allocation_or_miss(producer, buffer);
+    } else if (UNLIKELY(!count_allocation_in(profile_now(), producer, buffer))) {
         return false;
     }
-    TRACE(profile, RECORD_ALLOCATE, producer->device->number, size, scope_field(scope),
-          producer->source);
-    count_traffic(size);
+    count_traffic(buffer->requested);
     return true;
 }
 
-void producer_count_free(const struct buffer *buffer) {
+static ALWAYS_INLINE void count_free(const struct buffer *buffer) {
     assert(profiler_is_entered() && profile_now());
-    ta_profile *profile = profile_now();
-    if (LIKELY(is_counted(buffer))) {
-        const struct device *device = profile->analysis.buffers[buffer->number].device;
-        sample_before_free(profile, device, buffer->requested);
-        clock_read_if_due(profile, device);
-        analysis_free(&profile->analysis, buffer->number);
-        TRACE(profile, RECORD_FREE, buffer->number);
-        count_traffic(buffer->requested);
-    } else if (buffer->number == LEFT_OUT) {
-        profile->sampler.left_out -= buffer->requested;
+    FOR_EACH_ACTIVE(profile) {
+        size_t number = buffer_number(buffer, profile->column);
+        if (LIKELY(is_counted(number))) {
+            const struct device *device = profile->analysis.buffers[number].device;
+            sample_before_free(profile, device, buffer->requested);
+            clock_read_if_due(profile, device);
+            analysis_free(&profile->analysis, number);
+            TRACE(profile, RECORD_FREE, number);
+        } else if (number == LEFT_OUT) {
+            profile->sampler.left_out -= buffer->requested;
+        }
+    }
+    count_traffic(buffer->requested);
+}
+
+void producer_count_free(const struct buffer *buffer) {
+    count_free(buffer);
+    if (UNLIKELY(number_rows)) {
+        number_rows_remove(buffer);
     }
 }
 
-/* A resize cannot be taken back. So if there is no memory to count the new size, the buffer is left
- * with no number, and out of the profile. */
 void producer_count_resize(struct producer *producer, struct buffer *buffer, size_t size) {
-    producer_count_free(buffer);
+    count_free(buffer);
     buffer->requested = size;
-    if (!producer_count_allocation(producer, buffer)) {
-        producer_count_miss();
-    }
+    count_allocation_or_miss(producer, buffer);
+    count_traffic(size);
 }
 
 void producer_count_miss(void) {
     assert(profiler_is_entered() && profile_now());
-    profile_now()->analysis.missed++;
-    TRACE(profile_now(), RECORD_MISS, 0);
+    FOR_EACH_ACTIVE(profile) { count_miss_in(profile); }
 }
 
 void producer_count_reserved(struct producer *producer, ta_profile *profile, size_t change) {
-    assert(profiler_is_entered() && producer->device);
-    struct device *device = producer->device;
+    assert(profiler_is_entered());
+    struct device *device = device_in(profile, producer);
     clock_read(profile);
     device_set_reserved(device, device->reserved + change);
     TRACE(profile, RECORD_RESERVED, device->number, device->reserved);
@@ -174,16 +250,20 @@ void producer_count_reserved(struct producer *producer, ta_profile *profile, siz
 
 bool producer_count_failure(struct producer *producer, size_t size, struct headroom headroom) {
     assert(profiler_is_entered() && producer->device);
-    ta_profile *profile = profile_now();
-    struct scope *scope = current_scope();
-    clock_read(profile);
-    if (!analysis_refuse(&profile->analysis, producer->device, scope, size, headroom)) {
-        return false;
+    bool counted = true;
+    FOR_EACH_ACTIVE(profile) {
+        struct device *device = device_in(profile, producer);
+        struct scope *scope = current_scope(profile);
+        clock_read(profile);
+        if (analysis_refuse(&profile->analysis, device, scope, size, headroom)) {
+            TRACE(profile, RECORD_REFUSE, device->number, size, scope_field(scope),
+                  headroom.is_known ? headroom.free + 1 : 0, headroom.capacity, headroom.reserved,
+                  headroom.live);
+        } else {
+            counted = false;
+        }
     }
-    TRACE(profile, RECORD_REFUSE, producer->device->number, size, scope_field(scope),
-          headroom.is_known ? headroom.free + 1 : 0, headroom.capacity, headroom.reserved,
-          headroom.live);
-    return true;
+    return counted;
 }
 
 void *producer_explain_failure(struct producer *producer, size_t size) {
@@ -195,7 +275,7 @@ void *producer_explain_failure(struct producer *producer, size_t size) {
     if (producer->device) {
         producer_count_failure(producer, size, (struct headroom){0});
         report_exhaustion(context, sizeof context, &profile_now()->analysis, producer->device,
-                          current_scope());
+                          current_scope(profile_now()));
     }
     profiler_leave();
     ta_set_error(TA_ERROR_OUT_OF_MEMORY, "%s%s", ta_error_message(), context);

@@ -14,24 +14,24 @@
  * of. Any other buffer that it leaves out has NO_BUFFER. */
 #define LEFT_OUT (NO_BUFFER - 1)
 
-static inline bool is_counted(const struct buffer *buffer) { return buffer->number < LEFT_OUT; }
+static inline bool is_counted(size_t number) { return number < LEFT_OUT; }
 
 struct producer;
 
 struct producer_ops {
     /* Counts each live buffer in a profile that is beginning. False if there is no memory. */
     bool (*join)(struct producer *producer, ta_profile *profile);
-    /* May be NULL. Called when a profile ends or fails to begin, even if `join` was not. */
+    /* May be NULL. Called when the last profile ends or fails to begin, even if `join` was not. */
     void (*leave)(struct producer *producer);
 };
 
 struct producer {
-    struct device *device; /* in the active profile; NULL between profiles */
+    struct device *device; /* in the first active profile; NULL between profiles */
     const struct producer_ops *ops;
     struct device_id id;
     ta_source source;
-    /* During a profile this has every live buffer, with its number in the analysis. The number is
-     * NO_BUFFER if there was no memory to count the buffer. */
+    /* During a profile this has every live buffer, with its numbers as buffer_numbers.h says. One
+     * is NO_BUFFER if there was no memory to count the buffer. */
     struct buffer_map *buffers;
     struct producer *next;
     struct mapped_source mapped;
@@ -39,22 +39,24 @@ struct producer {
 
 /* ---- The list of producers ---- */
 
-/* Adds one whose `device` is NULL, and joins it to the active profile. False, with the error set,
- * if that fails; it must be removed even then. */
+/* Adds one that has no buffers and whose `device` is NULL, and joins it to the active profiles.
+ * False, with the error set, if that fails; it must be removed even then. */
 bool producer_add(struct producer *producer);
 void producer_remove(struct producer *producer);
 
 /* The rest follow by `next`. NULL if there are none. */
 const struct producer *producers_first(void);
 
-/* Joins all of them to a profile that is beginning, or none, with the error set. */
+/* Joins all of them to a profile that is not yet listed as active. False with the error set. */
 bool producers_join(ta_profile *profile);
-void producers_leave(void);
+/* Call it after that, even if it failed, once the list of active profiles is as it will stay; and
+ * when one has been taken off the list. */
+void producers_follow_profiles(void);
 
 /* The `join` of a producer that keeps `buffers` up to date between profiles too. */
 bool producer_join_from_map(struct producer *producer, ta_profile *profile);
 
-/* ---- Counting. The producer must be in a profile. ---- */
+/* ---- Counting, in every active profile unless one is given. There must be one. ---- */
 
 /* These set the buffer's number, and return false if there is no memory to count it. An older
  * buffer is one that was alive before the profile. */

@@ -14,20 +14,17 @@
 static void before_fork(void) { profiler_enter(); }
 
 static void after_fork_in_parent(void) {
-    if (profile_now()) {
-        sample_note_fork(profile_now());
-    }
+    FOR_EACH_ACTIVE(profile) { sample_note_fork(profile); }
     profiler_leave();
 }
 
 static void after_fork_in_child(void) {
     scope_stacks_clear(true);
-    ta_profile *profile = profile_now();
-    if (profile) {
+    FOR_EACH_ACTIVE(profile) {
         sample_forget_parent(profile);
-    }
-    if (profile && profile->trace) {
-        output_abandon(&profile->trace->output);
+        if (profile->trace) {
+            output_abandon(&profile->trace->output);
+        }
     }
     profiler_leave();
 }
@@ -50,10 +47,53 @@ ta_profile *profile_new(void) {
     return profile;
 }
 
-static void *refuse_second(void) {
-    ta_set_error(TA_ERROR_INVALID_STATE, "a profile is already active: end it first");
-    return NULL;
+/* ---- The list of active profiles. These need the lock. ---- */
+
+/* Column 0 is for the profile without TA_PROFILE_ALONGSIDE. False, with the error set, if a profile
+ * with these flags may not begin now. */
+static bool find_column(uint64_t flags, size_t *column) {
+    bool is_taken[MAX_ACTIVE_PROFILES] = {0};
+    FOR_EACH_ACTIVE(profile) { is_taken[profile->column] = true; }
+    if (!(flags & TA_PROFILE_ALONGSIDE)) {
+        *column = 0;
+        if (is_taken[0]) {
+            ta_set_error(TA_ERROR_INVALID_STATE, "a profile is already active: end it first");
+        }
+        return !is_taken[0];
+    }
+    for (*column = 1; *column < MAX_ACTIVE_PROFILES; ++*column) {
+        if (!is_taken[*column]) {
+            return true;
+        }
+    }
+    ta_set_error(TA_ERROR_INVALID_STATE, "%d profiles run alongside already, which is the most",
+                 MAX_ACTIVE_PROFILES - 1);
+    return false;
 }
+
+static void list_as_active(ta_profile *profile) {
+    ta_profile *first = profile_now();
+    if (first && first->column == 0) {
+        profile->next_active = first->next_active;
+        first->next_active = profile;
+    } else {
+        profile->next_active = first;
+        atomic_store(&active_profile, profile);
+    }
+}
+
+static void unlist(const ta_profile *profile) {
+    if (profile_now() == profile) {
+        atomic_store(&active_profile, profile->next_active);
+    }
+    FOR_EACH_ACTIVE(other) {
+        if (other->next_active == profile) {
+            other->next_active = profile->next_active;
+        }
+    }
+}
+
+/* ---- Beginning and ending ---- */
 
 static bool read_options(ta_profile_options *ours, const ta_profile_options *theirs) {
     static const struct struct_layout layout = {
@@ -62,8 +102,9 @@ static bool read_options(ta_profile_options *ours, const ta_profile_options *the
     if (theirs && sized_struct_read(&layout, ours, theirs) != TA_OK) {
         return false;
     }
-    uint64_t unknown = ours->flags & ~(uint64_t)(TA_PROFILE_IN_JOB | TA_PROFILE_ONLY_NEW |
-                                                 TA_PROFILE_UNTIMED | TA_PROFILE_IMPORTED);
+    uint64_t unknown =
+        ours->flags & ~(uint64_t)(TA_PROFILE_IN_JOB | TA_PROFILE_ONLY_NEW | TA_PROFILE_UNTIMED |
+                                  TA_PROFILE_IMPORTED | TA_PROFILE_ALONGSIDE);
     if (unknown) {
         ta_set_error(TA_ERROR_INVALID_ARGUMENT, "the flags %#" PRIx64 " are unknown", unknown);
         return false;
@@ -87,7 +128,7 @@ static bool read_options(ta_profile_options *ours, const ta_profile_options *the
 
 static bool activate(ta_profile *profile) {
     profiler_enter();
-    bool taken = profile_now() != NULL;
+    bool taken = !find_column(profile->flags, &profile->column);
     if (!taken && profile->rank >= 0) {
         TRACE(profile, RECORD_RANK, (uint64_t)profile->rank);
     }
@@ -97,11 +138,12 @@ static bool activate(ta_profile *profile) {
     clock_start(profile);
     bool begun = !taken && producers_join(profile);
     if (begun) {
-        atomic_store(&active_profile, profile);
+        list_as_active(profile);
         sample_first(profile);
     }
+    producers_follow_profiles();
     profiler_leave();
-    return begun || (taken && refuse_second());
+    return begun;
 }
 
 ta_profile *ta_profile_begin(const ta_profile_options *options) {
@@ -113,7 +155,8 @@ ta_profile *ta_profile_begin(const ta_profile_options *options) {
      * be refused from replacing its trace file. The lock keeps a malloc that reports its buffers
      * from counting the profile's own tables. */
     profiler_enter();
-    ta_profile *profile = profile_now() ? refuse_second() : profile_new();
+    size_t column = 0;
+    ta_profile *profile = find_column(chosen.flags, &column) ? profile_new() : NULL;
     profiler_leave();
     if (!profile) {
         return NULL;
@@ -137,7 +180,7 @@ ta_error ta_profile_step(ta_profile *profile) {
     }
     sample_unless_recent();
     profiler_enter();
-    bool active = profile_now() == profile;
+    bool active = profile_is_active(profile);
     if (active) {
         clock_read(profile);
         analysis_step(&profile->analysis);
@@ -152,7 +195,7 @@ ta_error ta_profile_set_time(ta_profile *profile, uint64_t nanoseconds) {
         return error_null_argument(__func__, "profile");
     }
     profiler_enter();
-    bool allowed = profile_now() == profile && profile->analysis.is_imported;
+    bool allowed = profile_is_active(profile) && profile->analysis.is_imported;
     if (allowed) {
         analysis_set_time(&profile->analysis, nanoseconds);
     }
@@ -184,14 +227,17 @@ ta_error ta_profile_note_unseen(const char *what) {
         return ta_set_error(TA_ERROR_INVALID_ARGUMENT, "the note of unseen memory is empty");
     }
     profiler_enter();
-    ta_error error = profile_now() ? note_unseen(profile_now(), name_key_of(what)) : TA_OK;
+    ta_error error = TA_OK;
+    FOR_EACH_ACTIVE(profile) {
+        error = note_unseen(profile, name_key_of(what)) == TA_OK ? error : TA_ERROR_OUT_OF_MEMORY;
+    }
     profiler_leave();
     return error;
 }
 
 void ta_profile_end(ta_profile *profile) {
     profiler_enter();
-    if (profile && profile_now() == profile) {
+    if (profile_is_active(profile)) {
         sample_last(profile);
         clock_read(profile);
         analysis_end(&profile->analysis);
@@ -199,10 +245,12 @@ void ta_profile_end(ta_profile *profile) {
         if (profile->trace) {
             output_close(&profile->trace->output);
         }
-        scope_stacks_clear(false);
-        scope_free_spare_handles(profile);
-        producers_leave();
-        atomic_store(&active_profile, NULL);
+        unlist(profile);
+        producers_follow_profiles();
+        if (!profile_now()) {
+            scope_stacks_clear(false);
+            scope_free_spare_handles();
+        }
     }
     profiler_leave();
 }

@@ -107,6 +107,9 @@ static bool record_older(void *context, void *ptr, size_t size) {
 
 static bool watch_tags(struct producer *producer, ta_profile *profile) {
     struct profiled *profiled = owner_of(producer);
+    if (is_watched(profiled)) { /* by another profile, so the records are up to date */
+        return producer_join_from_map(producer, profile);
+    }
     atomic_store(&profiled->is_watched, true);
     if (!os_fence_all_threads()) {
         os_sleep(SETTLING_SECONDS);

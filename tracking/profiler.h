@@ -1,10 +1,11 @@
-/* What all parts of the live profiler share: the active profile, and the one lock. The lock puts
+/* What all parts of the live profiler share: the active profiles, and the one lock. The lock puts
  * the events of all threads in one order, which an exact process-wide peak needs anyway. */
 #ifndef TRACKING_PROFILER_H
 #define TRACKING_PROFILER_H
 
 #include "alloc/os/lock.h"
 #include "tracking/analysis/analysis.h"
+#include "tracking/buffer_numbers.h"
 #include "tracking/children.h"
 #include "tracking/descriptor.h"
 #include "tracking/mapped_probe.h"
@@ -36,7 +37,8 @@ struct clock {
 
 struct ta_profile {
     struct analysis analysis;
-    ta_scope *spare_handles; /* ended handles, which scope.c reuses while the profile is active */
+    ta_profile *next_active;
+    size_t column; /* its place among a buffer's numbers and a handle's scopes, while active */
     int rank;
     uint64_t flags;
     struct sampler sampler;
@@ -78,13 +80,26 @@ static inline void profiler_leave(void) {
     lock_release(&profiler_lock);
 }
 
-/* ---- The active profile ---- */
+/* ---- The active profiles ---- */
 
-/* Written under the lock. A read without the lock is only a hint. */
+/* The first of them: the one without TA_PROFILE_ALONGSIDE, or else the newest. Written under the
+ * lock. A read without the lock is only a hint. */
 extern _Atomic(ta_profile *) active_profile;
 
 static inline ta_profile *profile_now(void) {
     return atomic_load_explicit(&active_profile, memory_order_relaxed);
+}
+
+/* This and the next need the lock. */
+#define FOR_EACH_ACTIVE(profile)                                                                   \
+    for (ta_profile * (profile) = profile_now(); (profile); (profile) = (profile)->next_active)
+
+static inline bool profile_is_active(const ta_profile *profile) {
+    const ta_profile *active = profile_now();
+    while (active && active != profile) {
+        active = active->next_active;
+    }
+    return active != NULL;
 }
 
 /* Writes an event to the trace, if there is one. It must follow every call that has changed the

@@ -46,10 +46,10 @@ ta_error ta_profile_trace_status(const ta_profile *profile) {
 
 /* Copies the figures into `report`, which the caller destroys even if this fails. */
 static bool take_report(struct report *report, const ta_profile *profile) {
-    /* Only the active profile can change. Any other is read without the lock, so that allocations
+    /* Only an active profile can change. Any other is read without the lock, so that allocations
      * do not wait for its report. */
     profiler_enter();
-    bool active = profile_now() == profile;
+    bool active = profile_is_active(profile);
     bool taken = active && report_take(report, &profile->analysis);
     profiler_leave();
     return active ? taken : report_take(report, &profile->analysis);

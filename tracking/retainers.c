@@ -68,10 +68,11 @@ static size_t gather(struct device_leaks *list, const struct analysis *analysis,
         for (size_t i = 0; producer->device == list->device && i <= map->mask && total < most;
              i++) {
             const struct buffer *buffer = &map->slots[i];
-            if (!buffer->ptr || !is_counted(buffer)) {
+            size_t number = buffer->ptr ? buffer_number(buffer, profile_now()->column) : NO_BUFFER;
+            if (!is_counted(number)) {
                 continue;
             }
-            name_id site = analysis->buffers[buffer->number].charge.site;
+            name_id site = analysis->buffers[number].charge.site;
             size_t index = list->leak_of_origin[list->device->sites[site].origin];
             if (index-- == 0) {
                 continue;

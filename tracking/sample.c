@@ -159,7 +159,7 @@ static void probe_mapped_buffers(ta_profile *profile, const struct sample *sampl
     const struct device *host = analysis_host(&profile->analysis);
     struct mapped_pages *pages = &profile->analysis.coverage.mapped_pages;
     struct mapped_pages before = *pages;
-    mapped_probe_update(&profile->sampler.mapped, sample,
+    mapped_probe_update(&profile->sampler.mapped, profile->column, sample,
                         host ? host->sources[TA_SOURCE_MAPPED].held : 0, pages);
     if (pages->anonymous != before.anonymous || pages->shared != before.shared) {
         TRACE(profile, RECORD_MAPPED_PAGES, pages->anonymous, pages->shared);
@@ -219,9 +219,7 @@ void sample_unless_recent(void) {
         return;
     }
     profiler_enter();
-    if (profile_now()) {
-        take(profile_now(), false);
-    }
+    FOR_EACH_ACTIVE(profile) { take(profile, false); }
     profiler_leave();
 }
 
@@ -285,9 +283,7 @@ void ta_profile_sample(ta_moment moment) {
     }
     int saved = errno;
     profiler_enter();
-    if (profile_now()) {
-        take_at(profile_now(), moment);
-    }
+    FOR_EACH_ACTIVE(profile) { take_at(profile, moment); }
     profiler_leave();
     errno = saved;
 }

@@ -13,8 +13,9 @@
 
 /* An entry on one thread's stack. It can leave from the middle, and by another thread's hand. */
 struct ta_scope {
-    struct scope *scope; /* retained */
-    bool attached;       /* it joined the scope, and is not the one to close it */
+    /* By the column of each profile; retained, or NULL. Those of an ended profile are closed. */
+    struct scope *scopes[MAX_ACTIVE_PROFILES];
+    bool attached; /* it joined the scopes, and is not the one to close them */
     struct ta_scope *below;
     struct ta_scope **link; /* what points at it; NULL once off the stack */
 };
@@ -26,6 +27,7 @@ struct stack {
     int thread; /* the kernel's id */
 };
 
+static ta_scope *spare_handles; /* ended ones, which are reused while a profile is active */
 static struct stack *stacks;
 static _Thread_local struct stack *own_stack;
 /* The stack last used, and by whom. Thread-local storage costs a call in a shared library. */
@@ -108,9 +110,9 @@ static inline struct stack *find_stack(void) {
 }
 
 /* An attached scope may have closed meanwhile, which leaves the thread in the ones around it. */
-static struct scope *innermost(const struct stack *stack) {
+static struct scope *innermost(const struct stack *stack, const ta_profile *profile) {
     for (const ta_scope *handle = stack ? stack->top : NULL; handle; handle = handle->below) {
-        struct scope *scope = scope_or_open_ancestor(handle->scope);
+        struct scope *scope = scope_or_open_ancestor(handle->scopes[profile->column]);
         if (scope) {
             return scope;
         }
@@ -118,10 +120,10 @@ static struct scope *innermost(const struct stack *stack) {
     return NULL;
 }
 
-struct scope *current_scope(void) { return innermost(find_stack()); }
+struct scope *current_scope(const ta_profile *profile) { return innermost(find_stack(), profile); }
 
-/* Takes the lock. Returns this thread's stack if the active profile has a spare handle for it; or
- * NULL, with the error set if there is a profile. */
+/* Takes the lock. Returns this thread's stack if a profile is active and there is a spare handle;
+ * or NULL, with the error set if there is a profile. */
 static inline struct stack *begin_push(void) {
     profiler_enter();
     struct stack *stack = find_stack();
@@ -130,30 +132,47 @@ static inline struct stack *begin_push(void) {
         stack = make_stack();
         profiler_enter();
     }
-    ta_profile *profile = profile_now();
-    if (!profile) {
+    if (!profile_now()) {
         return NULL;
     }
-    if (UNLIKELY(!profile->spare_handles)) {
-        profile->spare_handles = calloc(1, sizeof(ta_scope));
+    if (UNLIKELY(!spare_handles)) {
+        spare_handles = calloc(1, sizeof(ta_scope));
     }
-    return stack && profile->spare_handles ? stack : no_memory_for("a scope");
+    return stack && spare_handles ? stack : no_memory_for("a scope");
 }
 
-static inline ta_scope *take_spare_handle(struct scope *scope, bool attached) {
-    ta_profile *profile = profile_now();
-    ta_scope *handle = profile->spare_handles;
-    profile->spare_handles = handle->below;
-    scope_retain(scope);
-    *handle = (ta_scope){.scope = scope, .attached = attached};
+/* Gives a handle's scope in one profile, or NULL. */
+typedef struct scope *scope_finder(ta_profile *profile, const struct stack *stack,
+                                   const void *context);
+
+/* Takes the spare handle, unless `stack` is NULL or no profile has a scope for it. */
+static ALWAYS_INLINE ta_scope *take_spare_handle(const struct stack *stack, scope_finder *find,
+                                                 const void *context, bool attached) {
+    if (!stack) {
+        return NULL;
+    }
+    ta_scope *handle = spare_handles;
+    bool has_scope = false;
+    FOR_EACH_ACTIVE(profile) {
+        struct scope *scope = find(profile, stack, context);
+        if (scope) {
+            scope_retain(scope);
+            handle->scopes[profile->column] = scope;
+            has_scope = true;
+        }
+    }
+    if (!has_scope) {
+        return NULL;
+    }
+    spare_handles = handle->below;
+    handle->attached = attached;
     return handle;
 }
 
-/* Puts the spare handle on the stack, unless there is no scope for it. Drops the lock. */
-static inline ta_scope *finish_push(struct stack *stack, struct scope *scope, bool attached) {
-    ta_scope *handle = NULL;
-    if (scope) {
-        handle = take_spare_handle(scope, attached);
+static ALWAYS_INLINE ta_scope *push(scope_finder *find, const void *context, bool attached) {
+    struct stack *stack = begin_push();
+    ta_scope *handle = take_spare_handle(stack, find, context, attached);
+    if (handle) {
         handle->below = stack->top;
         handle->link = &stack->top;
         if (handle->below) {
@@ -165,23 +184,29 @@ static inline ta_scope *finish_push(struct stack *stack, struct scope *scope, bo
     return handle;
 }
 
-void scope_free_spare_handles(ta_profile *profile) {
-    for (ta_scope *spare; (spare = profile->spare_handles); free(spare)) {
-        profile->spare_handles = spare->below;
+void scope_free_spare_handles(void) {
+    for (ta_scope *spare; (spare = spare_handles); free(spare)) {
+        spare_handles = spare->below;
     }
 }
 
-static struct scope *open_scope(const struct stack *stack, const char *text, ta_scope_kind kind) {
-    ta_profile *profile = profile_now();
-    name_id name = places_name(&profile->analysis.places, text);
-    struct scope *parent = innermost(stack);
+struct opening {
+    const char *name;
+    ta_scope_kind kind;
+};
+
+static inline struct scope *open_scope(ta_profile *profile, const struct stack *stack,
+                                       const void *context) {
+    const struct opening *opening = context;
+    name_id name = places_name(&profile->analysis.places, opening->name);
+    struct scope *parent = innermost(stack, profile);
     struct scope *scope =
-        name == NO_NAME ? NULL : analysis_open(&profile->analysis, parent, name, kind);
+        name == NO_NAME ? NULL : analysis_open(&profile->analysis, parent, name, opening->kind);
     if (scope && UNLIKELY(profile->trace)) {
         clock_read_for_trace(profile);
         trace_write_thread(profile->trace, stack->thread);
-        TRACE(profile, kind == TA_SCOPE_OP ? RECORD_OPEN_OP : RECORD_OPEN_USER, scope_field(parent),
-              name);
+        TRACE(profile, opening->kind == TA_SCOPE_OP ? RECORD_OPEN_OP : RECORD_OPEN_USER,
+              scope_field(parent), name);
     }
     return scope ? scope : no_memory_for("a scope");
 }
@@ -195,11 +220,20 @@ ta_scope *ta_scope_begin(const char *name, ta_scope_kind kind) {
         ta_set_error(TA_ERROR_INVALID_ARGUMENT, "unknown scope kind %d", (int)kind);
         return NULL;
     }
-    if (!profile_now()) {
-        return NULL;
+    return profile_now() ? push(open_scope, &(struct opening){name, kind}, false) : NULL;
+}
+
+/* False if there is no memory. */
+static bool label_in(ta_profile *profile, struct scope *scope, ta_label label, const char *text) {
+    if (!scope || !scope->open) {
+        return true;
     }
-    struct stack *stack = begin_push();
-    return finish_push(stack, stack ? open_scope(stack, name, kind) : NULL, false);
+    name_id id = places_label(&profile->analysis.places, text);
+    if (id != NO_NAME && id != scope->site.labels[label - 1]) {
+        scope_label(scope, label, id);
+        TRACE(profile, RECORD_LABEL, scope_field(scope), label, id);
+    }
+    return id != NO_NAME;
 }
 
 ta_error ta_scope_label(ta_scope *scope, ta_label label, const char *text) {
@@ -212,70 +246,86 @@ ta_error ta_scope_label(ta_scope *scope, ta_label label, const char *text) {
     if (!scope) {
         return TA_OK;
     }
-    name_id id = LABEL_UNSET;
+    bool labelled = true;
     profiler_enter();
-    struct scope *labelled = scope->scope;
-    if (labelled->open) {
-        ta_profile *profile = profile_now();
-        id = places_label(&profile->analysis.places, text);
-        if (id != NO_NAME && id != labelled->site.labels[label - 1]) {
-            scope_label(labelled, label, id);
-            TRACE(profile, RECORD_LABEL, scope_field(labelled), label, id);
-        }
+    FOR_EACH_ACTIVE(profile) {
+        labelled &= label_in(profile, scope->scopes[profile->column], label, text);
     }
     profiler_leave();
-    if (id == NO_NAME) {
+    if (!labelled) {
         no_memory_for("a label");
         return TA_ERROR_OUT_OF_MEMORY;
     }
     return TA_OK;
 }
 
+static struct scope *scope_of_handle(ta_profile *profile, const struct stack *stack,
+                                     const void *handle) {
+    (void)stack;
+    return scope_or_open_ancestor(((const ta_scope *)handle)->scopes[profile->column]);
+}
+
 ta_scope *ta_scope_attach(ta_scope *scope) {
-    if (!scope) {
-        return NULL;
-    }
-    struct stack *stack = begin_push();
-    return finish_push(stack, stack ? scope_or_open_ancestor(scope->scope) : NULL, true);
+    return scope ? push(scope_of_handle, scope, true) : NULL;
+}
+
+static struct scope *scope_of_thread(ta_profile *profile, const struct stack *stack,
+                                     const void *unused) {
+    (void)unused;
+    return innermost(stack, profile);
 }
 
 ta_scope *ta_scope_current(void) {
     if (!profile_now()) {
         return NULL;
     }
-    const struct stack *stack = begin_push();
     /* It goes on no stack, where it would make this thread look like a worker. */
-    struct scope *scope = stack ? innermost(stack) : NULL;
-    ta_scope *handle = scope ? take_spare_handle(scope, true) : NULL;
+    ta_scope *handle = take_spare_handle(begin_push(), scope_of_thread, NULL, true);
     profiler_leave();
     return handle;
 }
 
-/* The innermost scope of the only thread that is running an op of its own, or NULL. */
-static struct scope *only_running_op(void) {
+/* A thread may also have handles from before the profile began, which it does not see. */
+static bool is_seen_by(const ta_profile *profile, const ta_scope *handle) {
+    const struct scope *scope = handle->scopes[profile->column];
+    return scope && (scope->open || handle->attached);
+}
+
+static const ta_scope *first_seen_by(const ta_profile *profile, const ta_scope *handle) {
+    while (handle && !is_seen_by(profile, handle)) {
+        handle = handle->below;
+    }
+    return handle;
+}
+
+/* The innermost scope of the only thread that is running an op of its own. NULL if there is no such
+ * thread, or if this one has a scope open. */
+static struct scope *only_running_op(ta_profile *profile, const struct stack *own,
+                                     const void *unused) {
+    (void)unused;
+    if (first_seen_by(profile, own->top)) {
+        return NULL;
+    }
     struct scope *found = NULL;
     for (const struct stack *stack = stacks; stack; stack = stack->next) {
-        const ta_scope *handle = stack->top;
+        const ta_scope *top = first_seen_by(profile, stack->top);
+        const ta_scope *handle = top;
         while (handle && !handle->attached) {
-            handle = handle->below;
+            handle = first_seen_by(profile, handle->below);
         }
         bool is_worker = handle != NULL;
-        if (stack->top && !is_worker && scope_holder(stack->top->scope)->is_op) {
+        if (top && !is_worker && scope_holder(top->scopes[profile->column])->is_op) {
             if (found) {
                 return NULL;
             }
-            found = stack->top->scope;
+            found = top->scopes[profile->column];
         }
     }
     return found;
 }
 
 ta_scope *ta_scope_attach_running(void) {
-    if (!profile_now()) {
-        return NULL;
-    }
-    struct stack *stack = begin_push();
-    return finish_push(stack, stack && !stack->top ? only_running_op() : NULL, true);
+    return profile_now() ? push(only_running_op, NULL, true) : NULL;
 }
 
 bool ta_in_op(void) {
@@ -283,7 +333,7 @@ bool ta_in_op(void) {
         return false;
     }
     profiler_enter();
-    const struct scope *scope = profile_now() ? current_scope() : NULL;
+    const struct scope *scope = profile_now() ? current_scope(profile_now()) : NULL;
     bool in_op = scope && scope_holder(scope)->is_op;
     profiler_leave();
     return in_op;
@@ -297,16 +347,25 @@ void ta_scope_end(ta_scope *scope) {
     if (scope->link) {
         unstack(scope);
     }
-    ta_profile *profile = profile_now();
-    if (profile && !scope->attached && scope->scope->open) {
-        clock_read_for_trace(profile);
-        analysis_close(&profile->analysis, scope->scope);
-        TRACE(profile, RECORD_CLOSE, scope_field(scope->scope));
+    FOR_EACH_ACTIVE(profile) {
+        struct scope *ending = scope->scopes[profile->column];
+        if (ending && !scope->attached && ending->open) {
+            clock_read_for_trace(profile);
+            analysis_close(&profile->analysis, ending);
+            TRACE(profile, RECORD_CLOSE, scope_field(ending));
+        }
+        scope_release(&profile->analysis, ending);
+        scope->scopes[profile->column] = NULL;
     }
-    scope_release(profile ? &profile->analysis : NULL, scope->scope);
-    if (profile) {
-        scope->below = profile->spare_handles;
-        profile->spare_handles = scope;
+    for (size_t column = 0; column < MAX_ACTIVE_PROFILES; column++) {
+        if (UNLIKELY(scope->scopes[column])) {
+            scope_release(NULL, scope->scopes[column]);
+            scope->scopes[column] = NULL;
+        }
+    }
+    if (profile_now()) {
+        scope->below = spare_handles;
+        spare_handles = scope;
     } else {
         free(scope);
     }
@@ -322,7 +381,7 @@ static void end_op(void *op) { ta_scope_end(op); }
 static size_t describe_op(char *name, size_t size) {
     profiler_enter();
     const ta_profile *profile = profile_now();
-    const struct scope *scope = profile ? current_scope() : NULL;
+    const struct scope *scope = profile ? current_scope(profile) : NULL;
     const char *text =
         scope ? names_text(&profile->analysis.places.names, scope_holder(scope)->name) : "";
     (void)snprintf(name, size, "%s", text);

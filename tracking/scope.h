@@ -4,14 +4,14 @@
 
 #include "tracking/profiler.h"
 
-/* This thread's innermost open scope, or NULL. */
-struct scope *current_scope(void);
+/* This thread's innermost open scope in an active profile, or NULL. */
+struct scope *current_scope(const ta_profile *profile);
 
 /* Empties the stack of every thread. In a forked child it keeps this thread's, the only one that
  * is left. Handles stay valid. */
 void scope_stacks_clear(bool forked);
 
-/* For a profile that is ending. */
-void scope_free_spare_handles(ta_profile *profile);
+/* For when the last active profile has ended. */
+void scope_free_spare_handles(void);
 
 #endif

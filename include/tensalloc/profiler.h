@@ -48,6 +48,11 @@ enum {
      * Buffers reported between the two TA_MOMENT_LOADING_* are the record's first state: they have
      * their ops and labels, but are never taken for a leak or for the cause of the peak. */
     TA_PROFILE_IMPORTED = 8,
+    /* The profile may overlap others, and each has the figures that it would have alone. This is
+     * for a tool that measures code which may begin a profile itself. What these headers say of the
+     * active profile holds for each, except that retainers.h deals with only one: that without this
+     * flag, or else the newest. */
+    TA_PROFILE_ALONGSIDE = 16,
 };
 
 typedef struct ta_profile_options {
@@ -70,8 +75,9 @@ enum { TA_MIN_TRACE_LIMIT = 64 * 1024 };
 /* The defaults: ta_profile_options options = TA_PROFILE_OPTIONS_INIT; */
 #define TA_PROFILE_OPTIONS_INIT {sizeof(ta_profile_options), NULL, -1, 0, 0}
 
-/* Starts the process's one active profile. A second is refused with TA_ERROR_INVALID_STATE, and a
- * trace that cannot be opened with TA_ERROR_IO. NULL options are the defaults. */
+/* Starts a profile. One may be active at a time, besides up to three with TA_PROFILE_ALONGSIDE. A
+ * further one is refused with TA_ERROR_INVALID_STATE, and a trace that cannot be opened with
+ * TA_ERROR_IO. NULL options are the defaults. */
 TA_API ta_profile *ta_profile_begin(const ta_profile_options *options);
 
 /* Marks the end of an iteration. Refused once the profile has ended. */

@@ -245,3 +245,47 @@ Test(profiler_faults, an_observed_buffer_that_cannot_be_recorded_is_left_out_wit
     unlink(run->path);
     cr_assert_gt(run->misses, 0);
 }
+
+/* ---- A second profile beside the first ---- */
+
+static void overlap_profiles(void *unused) {
+    (void)unused;
+    enum { BUFFERS = 40 }; /* more than any array starts with, before and after the second begins */
+    static const char addresses[BUFFERS];
+    long outstanding = fault_outstanding();
+    ta_observer *observer = ta_observer_new(NULL);
+    ta_profile *profiles[2] = {ta_profile_begin(NULL)};
+    ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
+    options.flags = TA_PROFILE_ALONGSIDE;
+    for (size_t i = 0; i < BUFFERS; i++) {
+        if (i == BUFFERS / 2) {
+            fault_plan(run->position, false);
+            RETRIED(profiles[1], ta_profile_begin(&options));
+        }
+        refused(ta_observe_alloc(observer, &addresses[i], 100) != TA_OK);
+    }
+    run->struck = fault_has_struck();
+    fault_plan(SIZE_MAX, false);
+    ta_observer_free(observer);
+    for (size_t i = 0; i < COUNT(profiles); i++) {
+        char *json = ta_profile_json(profiles[i]);
+        bool has_missed = strstr(json, "no memory to record 1 of");
+        CHECK(strstr(json, has_missed ? "\"peak_bytes\": 3900," : "\"peak_bytes\": 4000,"));
+        CHECK(strstr(json, "\"live_bytes\": 0,"));
+        run->misses += has_missed;
+        free(json);
+        ta_profile_free(profiles[i]);
+    }
+    CHECK(fault_outstanding() == outstanding);
+}
+
+Test(profiler_faults, overlapping_profiles_count_a_buffer_or_warn_of_it) {
+    run = mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(run, MAP_FAILED);
+    for (run->struck = true; run->struck; run->position++) {
+        if (!survives_in_child(overlap_profiles, NULL)) {
+            cr_assert_fail("call %zu", run->position);
+        }
+    }
+    cr_assert(run->misses > 0 && run->refusals > 0);
+}

@@ -255,9 +255,9 @@ Test(samples, older_buffers_can_be_left_out) {
     give(newer);
 
     ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
-    options.flags = 16;
+    options.flags = 1024;
     cr_assert_null(ta_profile_begin(&options));
-    assert_error(TA_ERROR_INVALID_ARGUMENT, "the flags 0x10 are unknown");
+    assert_error(TA_ERROR_INVALID_ARGUMENT, "the flags 0x400 are unknown");
 }
 
 Test(samples, need_no_free_descriptor) {
