@@ -10,6 +10,7 @@ struct mark {
     struct mark *next;
     PyObject *prefix;
     atomic_bool is_users;
+    _Atomic(PyObject *) name; /* to show for the file that is just `prefix`, or NULL */
 };
 
 static _Atomic(struct mark *) marks;
@@ -73,6 +74,16 @@ static const char *owner_of(PyObject *path) {
 
 bool is_users_file(PyObject *path) { return owner_of(path) == USERS; }
 
+static PyObject *given_name(PyObject *path) {
+    for (const struct mark *mark = marks; mark; mark = mark->next) {
+        if (mark->name && PyUnicode_GetLength(mark->prefix) == PyUnicode_GetLength(path) &&
+            starts_with(path, mark->prefix)) {
+            return mark->name;
+        }
+    }
+    return NULL;
+}
+
 /* Where the name to show begins: after the script's folder, or else after the file's own. */
 static Py_ssize_t start_of_name(PyObject *path) {
     PyObject *folder = script_folder;
@@ -125,7 +136,12 @@ static const char *owner_of_code(const struct frame *frame, uint64_t key) {
 __attribute__((noinline)) static const char *describe(const struct frame *frame, bool is_users) {
     struct text text = {0};
     PyObject *file = file_of(frame);
-    append_str(&text, file, is_users ? start_of_name(file) : start_of_package(file));
+    PyObject *name = given_name(file);
+    if (name) {
+        append_str(&text, name, 0);
+    } else {
+        append_str(&text, file, is_users ? start_of_name(file) : start_of_package(file));
+    }
     append_bytes(&text, ":", 1);
     append_number(&text, line_of(frame));
     return lasting_text(&text);
@@ -218,28 +234,41 @@ static PyObject *can_read_frames(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return PyBool_FromLong(innermost_frame() != NULL);
 }
 
-static PyObject *mark_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *prefix;
-    int users;
-    if (!PyArg_ParseTuple(arguments, "Up", &prefix, &users)) {
-        return NULL;
-    }
+/* `name` may be NULL, which leaves it as it is. */
+static PyObject *set_mark(PyObject *prefix, bool is_users, PyObject *name) {
     struct mark *mark = marks;
     while (mark && PyUnicode_Compare(mark->prefix, prefix) != 0) {
         mark = mark->next;
     }
-    if (mark) {
-        mark->is_users = users;
-    } else {
+    if (mark && mark->is_users == is_users && !name) {
+        Py_RETURN_NONE; /* which keeps the cache */
+    }
+    if (!mark) {
         mark = malloc(sizeof *mark);
         if (!mark) {
             return PyErr_NoMemory();
         }
-        *mark = (struct mark){marks, Py_NewRef(prefix), users};
+        *mark = (struct mark){marks, Py_NewRef(prefix), is_users, NULL};
         marks = mark;
+    }
+    mark->is_users = is_users;
+    if (name) {
+        mark->name = Py_NewRef(name);
     }
     settings_version++;
     Py_RETURN_NONE;
+}
+
+static PyObject *mark_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *prefix;
+    int is_users;
+    return PyArg_ParseTuple(arguments, "Up", &prefix, &is_users) ? set_mark(prefix, is_users, NULL)
+                                                                 : NULL;
+}
+
+static PyObject *name_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *path, *name;
+    return PyArg_ParseTuple(arguments, "UU", &path, &name) ? set_mark(path, true, name) : NULL;
 }
 
 PyMethodDef line_functions[] = {
@@ -250,5 +279,6 @@ PyMethodDef line_functions[] = {
     {"can_read_frames", can_read_frames, METH_NOARGS, NULL},
     {"note_script_folder", note_script_folder, METH_VARARGS, NULL},
     {"mark_files", mark_files, METH_VARARGS, NULL},
+    {"name_file", name_file, METH_VARARGS, NULL},
     {0},
 };

@@ -66,6 +66,7 @@ def watch_outermost_calls(
 
 # Tells user_line whether the files under `prefix` are the user's. The longest prefix decides.
 def mark_files(prefix: str, are_users: bool, /) -> None: ...
+def name_file(path: str, name: str, /) -> None: ...  # it is the user's, and its lines show `name`
 def numpy_install(array_api: object, /) -> None: ...  # NumPy's _ARRAY_API capsule
 def numpy_set_profiling(active: bool, /) -> None: ...
 def onnxruntime_prepare(thrower: int, /) -> None: ...  # the address of __throw_runtime_error

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, get_args
 
-from tensalloc import _adapters, _native, _ranks, _retainers, _unseen
+from tensalloc import _adapters, _cells, _native, _ranks, _retainers, _unseen
 from tensalloc._host import read_size
 from tensalloc._notice import notice
 from tensalloc._steps import StepRule
@@ -16,7 +16,7 @@ Grouping = Literal["op", "module", "line", "phase", "forward_op", "library_line"
 FileName = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)  # in the order of ta_label
-IN_JOB, ONLY_NEW, UNTIMED, IMPORTED = 1, 2, 4, 8  # the flags of ta_profile_options
+IN_JOB, ONLY_NEW, UNTIMED, IMPORTED, ALONGSIDE = 1, 2, 4, 8, 16  # the flags of ta_profile_options
 
 
 class profile(_native.Block):
@@ -48,6 +48,7 @@ class profile(_native.Block):
         self._switches = _adapters.Switches(_flag("lines", lines), _flag("modules", modules))
         self._recording: _native.Profile | None = None
         self._flags = 0
+        self._explains_leaks = True  # by searching for their retainers
         self._active = False
         self._steps = StepRule()
         self._after_optimizer_step: Callable[[], None] | None = None  # one that ended a step
@@ -64,19 +65,22 @@ class profile(_native.Block):
                 "and NumPy's arrays will share one row. Every byte is still counted."
             )
         # A job has processes that nobody chose to profile, and their own profiles must work.
-        if profile._of_job is not None and profile._of_job._active:
+        if not self._alongside() and profile._of_job is not None and profile._of_job._active:
             _native.note_unseen(f"process {os.getpid()}, once it began a profile of its own")
             profile._of_job.__exit__()
-        _native.note_script_folder()
+        if not (self._alongside() and _adapters.is_profiling()):  # it would rename others' lines
+            _native.note_script_folder()
+        _cells.name_cells()
         _native.watch_imports(_unseen.note_libraries)
         _adapters.prepare_for_profile()
         # Ctrl-C can arrive after any call, and a `with` whose __enter__ raises calls no __exit__.
         try:
             self._recording = _record(self._trace, self._flags, self._trace_limit)
             self._active = True
-            _native.begin_searches(_retainers.search)
+            if self._explains_leaks:
+                _native.begin_searches(_retainers.search)
             _unseen.note_libraries()
-            _adapters.start_profiling(self._switches, self._on_optimizer_step)
+            _adapters.start_profiling(self._switches, self._on_optimizer_step, self._alongside())
             self._check_trace()
         except BaseException:
             if self._active:
@@ -92,14 +96,28 @@ class profile(_native.Block):
         # The adapters stop first. Another thread may begin a profile as soon as the recording has
         # ended, and stopping them after that would stop them for the new profile.
         try:
-            _native.search_now()
+            if self._explains_leaks:
+                _native.search_now()
             _unseen.note_libraries(_adapters.not_installed())
             _adapters.prepare_for_report()
-            _adapters.stop_profiling()
+            _adapters.stop_profiling(self._alongside())
         finally:
             recording.end()
         self._active = False
         self._check_trace()
+        self._say_if_install_was_forgotten()
+
+    def _alongside(self) -> "profile | None":
+        return self if self._flags & ALONGSIDE else None
+
+    def _say_if_install_was_forgotten(self) -> None:
+        """A program that reads only the figures would take their zeros for the truth."""
+        # With any flag, a tool has begun the profile and sees to the install.
+        if self._flags or _adapters.any_installed() or _native.malloc_is_served():
+            return
+        calls = [_unseen.install_call(name) for name in _unseen.imported(_adapters.FRAMEWORKS)]
+        if calls and not any(each["peak_bytes"] for each in self.to_dict()["devices"].values()):
+            notice(f"this profile saw no memory. Call {' and '.join(calls)} before it.")
 
     def _restart(self, trace: str, flags: int) -> None:
         """In a forked child, begin afresh. This takes no lock that another thread may have held."""
@@ -166,7 +184,8 @@ class profile(_native.Block):
         if self._steps.optimizer_stepped(optimizer):
             with contextlib.suppress(RuntimeError):  # another thread has just ended the profile
                 self._begun().step()
-            _native.search_after_step()
+            if self._explains_leaks:
+                _native.search_after_step()
             if self._after_optimizer_step:
                 self._after_optimizer_step()
         self._check_trace()
@@ -180,6 +199,7 @@ class profile(_native.Block):
     def _up_to_date(self) -> _native.Profile:
         """Return the recording, once it knows the roles, and what keeps its leaks alive now."""
         if self._active:
+            _unseen.note_libraries(_adapters.not_installed())
             _adapters.prepare_for_report()
             _native.search_now()
         return self._begun()

@@ -22,6 +22,7 @@ _OWN_GPU_ALLOCATOR = {"tensorflow": "TensorFlow", "jax": "JAX", "onnxruntime": "
 _NVIDIA_DEVICE = "/dev/nvidiactl"
 
 _standing: dict[str, None] = {}  # a set, in order
+_failed_installs: dict[str, str] = {}  # the reasons, by framework
 
 
 def note(what: str) -> None:
@@ -29,6 +30,23 @@ def note(what: str) -> None:
     if what not in _standing:
         _standing[what] = None
         _native.note_unseen(what)
+
+
+def note_failed_install(framework: str, reason: str) -> None:
+    """Have reports give the reason, instead of asking for the install."""
+    _failed_installs[framework] = reason.rstrip(".")
+
+
+def install_call(framework: str) -> str:
+    return f'tensalloc.install("{framework}")'
+
+
+def imported(names: Iterable[str]) -> Iterator[str]:
+    """Leave out a module that is still being imported, since a hook may be about to install it."""
+    for name in names:
+        module = sys.modules.get(name)
+        if module and not getattr(getattr(module, "__spec__", None), "_initializing", False):
+            yield name
 
 
 def withdraw(prefix: str) -> None:
@@ -68,6 +86,9 @@ def _libraries(without_adapter: Iterable[str]) -> Iterator[str]:
     for module, name in _ON_MALLOC.items():
         if module in sys.modules:
             yield f"{name}, which `tensalloc profile` would see"
-    for module in without_adapter:
-        if module in sys.modules:
-            yield f"{module}, in which tensalloc is not installed"
+    for module in imported(without_adapter):
+        if module in _failed_installs:
+            yield f"{module}, in which tensalloc could not be installed: {_failed_installs[module]}"
+        else:
+            call = install_call(module)
+            yield f"{module}, in which tensalloc is not installed: call {call} first"

@@ -33,6 +33,10 @@ def test_a_framework_that_was_not_installed_is_named(python):
         import numpy, tensalloc
         with tensalloc.profile() as profile:
             numpy.ones(10)
+            print(*profile.to_dict()["unseen"])
         print(*profile.to_dict()["unseen"])
     """
-    assert python("-c", source).stdout == "numpy, in which tensalloc is not installed\n"
+    result = python("-c", source)
+    call = 'tensalloc.install("numpy")'
+    assert result.stdout == f"numpy, in which tensalloc is not installed: call {call} first\n" * 2
+    assert result.stderr == f"tensalloc: this profile saw no memory. Call {call} before it.\n"

@@ -47,7 +47,8 @@ def test_ships_exactly_the_files_of_the_repository(source, installed, pattern):
 
 def test_public_names():
     public = {name for name in dir(tensalloc) if not name.startswith("_")}
-    assert public == {"Buffer", "configure", "install", "load", "profile", "scope", "stats", "trim"}
+    ours = {"Buffer", "configure", "install", "load", "profile", "scope", "stats", "trim"}
+    assert public == {*ours, "load_ipython_extension"}
 
 
 def test_install_refuses_an_unknown_framework():

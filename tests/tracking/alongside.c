@@ -85,8 +85,8 @@ static void run_program(uint64_t seed, size_t chosen, char *figures[PROFILES]) {
     for (size_t action = 0; action < ACTIONS; action++) {
         for (size_t i = 0; i < PROFILES; i++) {
             if (action == PLAN[i].begin && (chosen == i || chosen == ALL)) {
-                profiles[i] = ta_profile_begin(
-                    &(ta_profile_options){sizeof(ta_profile_options), NULL, -1, PLAN[i].flags});
+                profiles[i] = ta_profile_begin(&(ta_profile_options){
+                    sizeof(ta_profile_options), .rank = -1, .flags = PLAN[i].flags});
                 CHECK(profiles[i]);
             } else if (profiles[i] && action == PLAN[i].end) {
                 ta_profile_end(profiles[i]);
@@ -127,8 +127,8 @@ Test(alongside, each_profile_has_the_figures_that_it_has_alone) {
 }
 
 static ta_profile *begin_alongside(const char *trace_path) {
-    return ta_profile_begin(
-        &(ta_profile_options){sizeof(ta_profile_options), trace_path, -1, TA_PROFILE_ALONGSIDE});
+    return ta_profile_begin(&(ta_profile_options){sizeof(ta_profile_options), trace_path, -1,
+                                                  .flags = TA_PROFILE_ALONGSIDE});
 }
 
 Test(alongside, there_is_room_for_three_and_one_other) {

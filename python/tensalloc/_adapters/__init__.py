@@ -23,6 +23,7 @@ __all__ = [
     "Switches",
     "any_installed",
     "install",
+    "is_profiling",
     "not_installed",
     "optimizer_stepped",
     "prepare_for_profile",
@@ -59,9 +60,10 @@ class Adapter(Protocol):
         """
 
 
-# Held to change _installed or the active profile, but not while an adapter is imported or compiled.
+# Held to change these or the active profile, but not while an adapter is imported or compiled.
 _lock = threading.RLock()
 _installed: dict[str, Adapter] = {}
+_profiles: dict[object, ActiveProfile] = {}  # by the `alongside` of start_profiling
 
 
 def install(name: str, *, gpu: bool | GpuMode = True) -> None:
@@ -112,17 +114,44 @@ def prepare_for_report() -> None:
         update()
 
 
-def start_profiling(wanted: Switches, on_optimizer_step: Callable[[object], None]) -> None:
-    """Tell the adapters, those installed later included, that a profile is active."""
-    _set_profile(ActiveProfile(wanted, on_optimizer_step))
+def start_profiling(
+    wanted: Switches, on_optimizer_step: Callable[[object], None], alongside: object = None
+) -> None:
+    """Tell the adapters, those installed later included, that a profile is active.
 
-
-def stop_profiling() -> None:
-    _set_profile(None)
-
-
-def _set_profile(profile: ActiveProfile | None) -> None:
+    `alongside` is the profile, if it is one that may overlap others.
+    """
     with _lock:
-        _active_profile.current = profile
-        for adapter in _installed.values():
-            adapter.set_profiling(profile is not None)
+        if _profiles:  # the adapters must start afresh, to describe older tensors to this one too
+            _tell_adapters(None)
+        _profiles[alongside] = ActiveProfile(wanted, on_optimizer_step)
+        _tell_adapters(_all_as_one())
+
+
+def stop_profiling(alongside: object = None) -> None:
+    with _lock:
+        _profiles.pop(alongside, None)
+        _tell_adapters(_all_as_one())
+
+
+def is_profiling() -> bool:
+    return bool(_profiles)
+
+
+def _all_as_one() -> ActiveProfile | None:
+    """The labels are those of the program's own profile, which must be as it would be alone."""
+    profiles = tuple(_profiles.values())
+    if len(profiles) <= 1:
+        return next(iter(profiles), None)
+
+    def on_optimizer_step(optimizer: object) -> None:
+        for profile in profiles:
+            profile.on_optimizer_step(optimizer)
+
+    return ActiveProfile(_profiles.get(None, profiles[-1]).switches, on_optimizer_step)
+
+
+def _tell_adapters(profile: ActiveProfile | None) -> None:
+    _active_profile.current = profile
+    for adapter in _installed.values():
+        adapter.set_profiling(profile is not None)
