@@ -40,9 +40,7 @@ def test_limits_see_ops_mapped_weights_and_a_gpu(python, script, gpu):
     options = "-pno:cacheprovider", "--noconftest", "--tensalloc", "--tb=short"
     output = python("-m", "pytest", script(TESTS), *options, status=1, **gpu).stdout
     failures = dict(re.findall(r"_ (test_\w+) _+\n(.*?)(?=\n__|\n==)", output, re.DOTALL))
-    over = (
-        r"peaked at {}\.\d+ MiB, over the memory limit of 3\.0+ MiB by .*, {}at script.py:{}\n"
-    )
+    over = r"peaked at {}\.\d+ MiB, over the memory limit of 3\.0+ MiB by .*, {}at script.py:{}\n"
     expected = {
         "test_op": "cpu " + over.format(4, "in aten::cat ", 14),
         "test_mapped": "cpu " + over.format(4, "", 17),
