@@ -85,7 +85,8 @@ size_t record_encode(const struct record *record, unsigned char *bytes) {
         }
         put_varint(bytes + 1, size);
     }
-    atomic_signal_fence(memory_order_release);
+    /* A follower on another core must not see the type before the rest. */
+    atomic_thread_fence(memory_order_release);
     bytes[0] = (unsigned char)(record->type | (is_long ? LONG_FORM : 0));
     return (size_t)(at - bytes);
 }

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <linux/magic.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -114,6 +115,8 @@ static void put(struct output *output, const struct record *record) {
 
 static void seal(struct output *output) {
     size_t at = output->start - SEAL_BYTES;
+    /* A follower on another core must not see the seal before the records. */
+    atomic_thread_fence(memory_order_release);
     *(volatile uint64_t *)(output->block + at) = checksum_seal(
         &output->checksum, output->block + output->start, output->used - output->start);
     publish(output, at, SEAL_BYTES);
