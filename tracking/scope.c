@@ -9,7 +9,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* An entry on one thread's stack. It can leave from the middle, and by another thread's hand. */
 struct ta_scope {
@@ -56,7 +55,7 @@ void scope_stacks_clear(bool forked) {
     last_thread = 0; /* in a child, a new thread can have the id of one that did not come along */
     for (struct stack *stack = stacks; stack; stack = stack->next) {
         if (forked && stack == own_stack) {
-            stack->thread = gettid();
+            stack->thread = os_kernel_thread_id();
         } else {
             clear_stack(stack);
         }
@@ -89,7 +88,7 @@ static NOINLINE struct stack *make_stack(void) {
         free(stack);
         return NULL;
     }
-    stack->thread = gettid();
+    stack->thread = os_kernel_thread_id();
     stack->next = stacks;
     stack->link = &stacks;
     if (stack->next) {

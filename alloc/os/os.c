@@ -278,8 +278,10 @@ bool os_can_move_pages(void) {
         return false;
     }
     bool moved = os_move_pages(probe, probe + page, page);
+    /* qemu-user makes the move but then takes the source for unmapped, and will not write to it. */
+    bool is_still_mapped = moved && syscall(SYS_clock_gettime, CLOCK_MONOTONIC, probe) == 0;
     os_unmap(probe, moved ? 2 * page : page);
-    return moved;
+    return is_still_mapped;
 }
 
 bool os_enable_fencing_all_threads(void) {
@@ -341,3 +343,6 @@ bool os_is_last_thread(void) {
            threads.st_nlink == LINKS_OF_AN_EMPTY_FOLDER + 2 &&
            readlink("/proc/self/exe", &(char){0}, 1) < 0 && errno == ENOENT;
 }
+
+/* glibc has gettid only from 2.30 on. */
+int os_kernel_thread_id(void) { return (int)syscall(SYS_gettid); }

@@ -91,6 +91,8 @@ void os_sleep(double seconds);
 bool os_start_thread(void *(*body)(void *), const char *name);
 /* For such a thread: whether all others have ended, the main one by pthread_exit. */
 bool os_is_last_thread(void);
+/* The number by which the kernel and `top` know this thread. */
+int os_kernel_thread_id(void);
 
 /* Nonzero and unique among live threads. Reading it is one instruction, whereas thread-local
  * storage in a library that dlopen can load costs a call. */

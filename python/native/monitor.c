@@ -8,11 +8,12 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -23,7 +24,6 @@ enum {
     STACK_BYTES = 2 << 20,
 };
 
-static sem_t wake;
 static atomic_uintptr_t generation; /* a thread that was started in an earlier one must end */
 static atomic_bool wants_report;
 static atomic_bool is_terminating;
@@ -38,9 +38,27 @@ static pid_t supervisor;
 static pthread_t thread;
 static bool has_thread;
 static bool is_wanted;
-static pid_t owner; /* of the thread and the semaphore; native code can fork without telling us */
+static pid_t owner; /* of the thread; native code can fork without telling us */
 
 static void offer_switch_to_front(void);
+
+/* ---- Waking ----
+ * A semaphore would do, but before glibc 2.30 its timed wait follows changes of the wall clock. */
+
+static atomic_uint is_woken;
+
+/* A signal handler may call this. */
+static void wake_monitor(void) {
+    is_woken = true;
+    syscall(SYS_futex, &is_woken, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+/* Sleeps until the next sample is due, and returns whether it was woken sooner. */
+static bool is_woken_before_sample(void) {
+    struct timespec interval = {.tv_nsec = SAMPLE_NANOSECONDS};
+    syscall(SYS_futex, &is_woken, FUTEX_WAIT_PRIVATE, false, &interval, NULL, 0);
+    return atomic_exchange(&is_woken, false);
+}
 
 /* ---- Signals ---- */
 
@@ -67,7 +85,7 @@ static void on_sigterm(int number, siginfo_t *origin, void *Py_UNUSED(context)) 
     } else if (!atomic_exchange(&is_terminating, true)) {
         timer_settime(deadline, 0, &(struct itimerspec){.it_value.tv_sec = SECONDS_FOR_LAST_REPORT},
                       NULL);
-        sem_post(&wake);
+        wake_monitor();
         /* This takes a lock, which a thread that is sending a signal cannot be holding. If the
          * signal has interrupted another thread that is, the deadline ends the process. */
         if (origin->si_pid == getpid()) {
@@ -90,7 +108,7 @@ static void on_sigusr1(int number, siginfo_t *origin, void *Py_UNUSED(context)) 
         close(open(request_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
     } else if (is_reporting) {
         wants_report = true;
-        sem_post(&wake);
+        wake_monitor();
     }
     errno = saved_errno;
 }
@@ -166,11 +184,7 @@ static void serve_signals(void) {
 
 static void *run_monitor(void *own_generation) {
     while (generation == (uintptr_t)own_generation) {
-        struct timespec until;
-        clock_gettime(CLOCK_MONOTONIC, &until);
-        until.tv_sec += (until.tv_nsec + SAMPLE_NANOSECONDS) / 1000000000;
-        until.tv_nsec = (until.tv_nsec + SAMPLE_NANOSECONDS) % 1000000000;
-        if (sem_clockwait(&wake, CLOCK_MONOTONIC, &until) != 0) {
+        if (!is_woken_before_sample()) {
             ta_profile_sample(TA_MOMENT_ANY);
             search_between_steps();
         }
@@ -208,7 +222,7 @@ static bool ask_thread_to_end(void) {
     }
     has_thread = false;
     generation++;
-    sem_post(&wake);
+    wake_monitor();
     return true;
 }
 
@@ -250,12 +264,12 @@ static PyObject *start_monitor(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     if (owner != getpid()) {
         owner = getpid();
         has_thread = false;
-        sem_init(&wake, 0, 0);
+        is_woken = false;
     }
     is_wanted = true;
     /* Only the main thread runs pending calls, but a fork on any other gets the warning anyway. */
     postponements = 0;
-    if (!follows_fork || gettid() != getpid() ||
+    if (!follows_fork || syscall(SYS_gettid) != getpid() ||
         Py_AddPendingCall(start_once_fork_returns, PyEval_GetFrame()) != 0) {
         start_thread();
     }

@@ -81,7 +81,7 @@ static void use_pool_with(size_t page, size_t huge_page) {
     /* Regions that are mapped on demand follow this range. */
     char *chosen = address_space_choose(GIB, GIB);
     if (chosen) {
-        pretend_page_sizes(page, huge_page, (struct range){chosen, 1024 * GIB});
+        pretend_page_sizes(page, huge_page, (struct range){chosen, (uintptr_t)chosen / 8});
         use_pool_over(ta_jemalloc(), page, huge_page);
     }
 }

@@ -137,6 +137,9 @@ void refuse_system_call(unsigned number) {
 void limit_address_space(size_t bytes) {
     size_t limit = proc_field("/proc/self/status", "VmSize") * KIB + bytes;
     CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
+    /* An emulator may accept the call and set nothing, and the test would then prove nothing. */
+    struct rlimit in_force;
+    CHECK(getrlimit(RLIMIT_AS, &in_force) == 0 && in_force.rlim_cur == limit);
 }
 
 ta_stats stats_of(ta_allocator *allocator) {

@@ -50,7 +50,7 @@ static void replace_one(unsigned *seed) {
 }
 
 static void replace_many(void) {
-    unsigned seed = (unsigned)gettid();
+    unsigned seed = (unsigned)syscall(SYS_gettid);
     for (int i = 0; i < 200; i++) {
         replace_one(&seed);
     }
