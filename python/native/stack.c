@@ -48,6 +48,9 @@ enum { STORED_HASH = 24 };
 /* These are set at import, before any adapter can ask for a frame. */
 static struct layout layout;
 static bool is_checked;
+/* From 3.15 on, Python does not count as initialised while `site` runs, which is when a job's
+ * process imports us. This stands in for that answer until the exit handler runs. */
+static atomic_bool was_imported_early;
 static const PyTypeObject *code_type;
 /* The hash functions of str and bytes. They are safe without the GIL: their only write is to store
  * the hash in the object, and any other thread would store the same value. PyObject_Hash will not
@@ -118,7 +121,8 @@ static inline const struct frame *first_running(const struct frame *frame) {
 }
 
 const struct frame *innermost_frame(void) {
-    const void *thread = is_checked && Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+    bool is_readable = is_checked && (Py_IsInitialized() || was_imported_early);
+    const void *thread = is_readable ? PyGILState_GetThisThreadState() : NULL;
     const void *link = thread ? pointer_at(thread, layout.innermost.in_thread) : NULL;
     if (link && layout.innermost.in_c_frame != ABSENT) {
         link = pointer_at(link, layout.innermost.in_c_frame);
@@ -248,6 +252,7 @@ bool is_calling(const PyObject *code) {
 /* A search waits for nothing, so this cannot deadlock, although it holds the GIL. */
 static PyObject *stop_searches(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(arguments)) {
     exiting_thread = pthread_self();
+    was_imported_early = false;
     while (searches > 0) {
         nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
     }
@@ -266,6 +271,7 @@ static int stop_searches_at_exit(void) {
         PyErr_NoMemory();
         return -1;
     }
+    was_imported_early = !Py_IsInitialized();
     exiting_thread = 0; /* a program that embeds Python may start it again */
     PyObject *atexit = PyImport_ImportModule("atexit");
     PyObject *result =

@@ -242,10 +242,13 @@ def test_garbage_is_told_from_a_cycle_that_native_code_holds_and_is_not_collecte
     assert held["search"]["summary"].startswith("what holds it was not found: all 12.0 MiB, which")
 
 
-def test_what_a_function_has_left_behind_is_named_as_it_was(run):
-    leak = run("""
+@pytest.mark.parametrize("first_line", ["pass", "self.__dict__ = {}"])
+def test_what_a_function_has_left_behind_is_named_as_it_was(run, first_line):
+    """From Python 3.11 on, an object has a real __dict__ only if the program asks for one."""
+    leak = run(f"""
         class Trainer:
             def __init__(self):
+                {first_line}
                 self.outputs, self.callback = [], self.__init__
 
         gc.disable()

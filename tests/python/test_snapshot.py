@@ -9,6 +9,7 @@ import pickle
 import pickletools
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -497,6 +498,12 @@ EVENTS = with_event()["device_traces"][0] * 1000
 IDLE = {"address": 0, "total_size": 0, "blocks": [{"size": 0, "state": "inactive"}] * 1000}
 WHOLE = pickle.dumps(with_event())
 
+
+def unless_harmless(version, cause, cause_since):
+    """Newer Pythons read some of the bad pickles cheaply, and the fault then lies further on."""
+    return cause if sys.version_info < version else cause_since
+
+
 REFUSED = {
     "code": (RunsCode(), "refers to posix.mkdir"),
     "code inside": (with_event(frames=RunsCode()), "refers to posix.mkdir"),
@@ -512,9 +519,18 @@ REFUSED = {
     "zip": (b"PK\3\4", "torch.save"),
     "nested lists": (b"\x80\x02" + b"]" * 10**6 + b"a" * (10**6 - 1) + b".", "no `segments`"),
     "a nested key": (b"\x80\x02})" + b"\x85" * 10**6 + b"Ns.", "nests too deeply"),
-    "a doubling key": (b"\x80\x02})" + b"2\x86" * 80 + b"Ns.", "more than 3 s of CPU time"),
-    "a huge memo": (b"\x80\x02}r\xff\xff\xff\x3f.", "MiB of memory"),
-    "a huge length": (b"\x80\x04\x8e" + (2**40).to_bytes(8, "little") + b".", "MiB of memory"),
+    "a doubling key": (
+        b"\x80\x02})" + b"2\x86" * 80 + b"Ns.",
+        unless_harmless((3, 14), "more than 3 s of CPU time", "no `segments`"),
+    ),
+    "a huge memo": (
+        b"\x80\x02}r\xff\xff\xff\x3f.",
+        unless_harmless((3, 15), "MiB of memory", "no `segments`"),
+    ),
+    "a huge length": (
+        b"\x80\x04\x8e" + (2**40).to_bytes(8, "little") + b".",
+        unless_harmless((3, 15), "MiB of memory", "cut short"),
+    ),
     "doubling lists": ({"segments": multiplied(99)}, "`segments[0]` should be a dict"),
     "a doubling size": (with_event(size=multiplied(99)), "[0][0].size` should be a number"),
     "doubling frames": (with_event(frames=multiplied(99)), "`frames[]` should be a dict"),

@@ -169,7 +169,10 @@ class Blame:
             for nodes in (path, inner[len(path) :], sample[1:])
         )
         if self._heap.parents[path[0]] == GARBAGE_ROOT:
-            outer[0] = outer[0][-1]  # type: ignore[index]
+            # The walk may have entered the cycle at a __dict__, which is named after its owner.
+            cycle: tuple[object, ...] = outer[0]  # type: ignore[assignment]
+            has_owner = len(cycle) > 1 and names.are_attributes(cycle[-1], cycle[-2])
+            outer[:1] = cycle[-2:] if has_owner else cycle[-1:]
         return names.of_path(outer, part, carrier, self._heap.parents[path[0]])
 
     def _kept_by(self, node: int, path: list[int]) -> _Kept:

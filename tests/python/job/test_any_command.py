@@ -166,12 +166,15 @@ def test_a_program_that_cannot_start_has_a_shells_status(command, write):
     assert "cannot run './broken'" in result.stderr
 
 
-def test_the_command_can_run_inside_a_job(profiled, write):
+def test_the_command_can_run_inside_a_job(profiled, write, tmp_path):
     write("script.py", "import numpy; kept = numpy.ones(1 << 20); print('ran')")
     for inner in "run", "profile":
-        result, _ = profiled(f"{sys.executable} -m tensalloc {inner} script.py; true")
+        result, _ = profiled(
+            f"{sys.executable} -m tensalloc {inner} --json {inner} script.py; true"
+        )
         assert result.stdout == "ran\n"
-        assert "cpu: peak 8." in result.stderr
+        cpu = json.loads((tmp_path / inner).read_text())["devices"]["cpu"]
+        assert 8 << 20 <= cpu["peak_bytes"] < 10 << 20
 
 
 def test_a_process_may_begin_a_profile_of_its_own(profiled, write):
