@@ -1,13 +1,15 @@
 # make                   the libraries, the malloc front and tensalloc-bench, in build/
 # make install           those, the headers, and pkg-config and CMake files, under DESTDIR/PREFIX
-# make wheel             an sdist and a wheel with hwloc inside, in dist/
+# make wheel             an sdist and a wheel for glibc 2.28 with hwloc inside, in dist/
 # make demo              a computation in C and its per-op table
 # make test              the C suites, plain and under the sanitizers, and the Python tests
+# make test-pythons      the package's tests on each of PYTHONS, the oldest and the newest by default
 # make test-frameworks   the tests against real frameworks from PyPI
 # make test-oldest-torch compile PyTorch's shims against the headers of the oldest supported version
 # make test-packages     the tests of the above as installed, and of the ABI against its baseline
 # make fuzz              each parser under libFuzzer, for FUZZ_RUNS inputs
 # make test-long         the long variants of the tests; test-numa for a two-node guest
+# make test-aarch64      the C suites and the malloc front's tests, cross-built and emulated
 # make bench             the standard benchmarks; bench-frameworks, -profilers and -traces for Python
 # make bench-frameworks-default   NumPy, TensorFlow and ONNX Runtime against their own allocators
 # make bench-frameworks-switching PyTorch, with the allocators switched between steps in one process
@@ -28,6 +30,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensalloc
 PYTHON ?= python3
 CFLAGS ?= -O2 -g
 PREFIX ?= /usr/local
+OBJCOPY ?= objcopy
 # With HWLOC=no the library has no NUMA placement, and the benchmark says less of the machine.
 HWLOC ?= yes
 CUDA_INCLUDE ?= $(patsubst %/cuda.h,%,$(firstword \
@@ -84,8 +87,9 @@ quoted = '$(subst ','\'',$1)'
 .PHONY: all demo test test-c test-python test-frameworks bench bench-frameworks lint format clean \
 	chart package-files site gpu-check bench-gpu bench-frameworks-gpu test-long test-numa \
 	bench-frameworks-default bench-frameworks-switching onnxruntime-headers \
-	bench-profilers bench-traces bench-snapshots install uninstall wheel test-packages abi-baseline fuzz run-fuzzers \
-	bench-malloc bench-jobs bench-fit bench-keras bench-advice bench-retainers oldest-torch-headers test-oldest-torch
+	bench-profilers bench-traces bench-snapshots install uninstall wheel wheel-libraries test-packages abi-baseline fuzz run-fuzzers \
+	bench-malloc bench-jobs bench-fit bench-keras bench-advice bench-retainers oldest-torch-headers test-oldest-torch \
+	test-pythons env-pythons test-aarch64
 
 all: $(BUILD)/libtensalloc.so $(BUILD)/libtensalloc.a $(BUILD)/$(FRONT) $(BUILD)/tensalloc-bench
 
@@ -96,6 +100,14 @@ need-%:
 
 env-%: need-python
 	@scripts/python-env.sh "$(CACHE)" scripts/requirements/$*.txt $(BUILD)/env/$*
+
+# The tests' environment on a given version of Python, which comes from conda-forge.
+PYTHONS ?= 3.10 3.15
+env-pythons: $(PYTHONS:%=env-python-%)
+env-python-%:
+	@scripts/conda-env.sh "$(CACHE)" $(BUILD)/env/python-$* python=$*
+	@PYTHON=$$(realpath $(BUILD)/env/python-$*/bin/python) \
+		scripts/python-env.sh "$(CACHE)" scripts/requirements/test.txt $(BUILD)/env/test-$*
 
 ONNXRUNTIME_HEADERS := $(BUILD)/env/onnxruntime-include
 onnxruntime-headers:
@@ -152,7 +164,7 @@ $(BUILD)/libtensalloc.so: $(BUILD)/$(SONAME)
 $(BUILD)/libtensalloc.a: $(call objects,$(LIBRARY_SOURCES)) $(JEMALLOC)/libjemalloc_pic.a
 	@echo "AR $@"
 	@$(LD) -r $^ -o $(BUILD)/obj/tensalloc.o
-	@objcopy --wildcard --keep-global-symbol='ta_*' $(BUILD)/obj/tensalloc.o
+	@$(OBJCOPY) --wildcard --keep-global-symbol='ta_*' $(BUILD)/obj/tensalloc.o
 	@$(RM) $@ && $(AR) rcs $@ $(BUILD)/obj/tensalloc.o
 
 # It loads the library from its own folder, and does not link it: see alloc/malloc/library.h.
@@ -209,7 +221,7 @@ $(BUILD)/_native.abi3.so: $(NATIVE_SOURCES) $(wildcard python/native/*.h) $(BUIL
 		| need-python-headers
 	@echo "CC $@"
 	@$(COMPILE) $(PYTHON_FLAGS) $(LDFLAGS) -fPIC -fvisibility=hidden -shared $(NATIVE_SOURCES) \
-		-fexceptions $(BESIDE_LIBRARY) -o $@
+		-fexceptions $(BESIDE_LIBRARY) -ldl -lrt -o $@
 
 $(BUILD)/tensalloc-check: $(CHECK_SOURCES) gpu/check/check.h $(BUILD)/$(SONAME)
 	@echo "CC $@"
@@ -231,8 +243,14 @@ site: env-test $(PACKAGE_BINARIES)
 		$(BUILD)/env/test/bin/python -m pip install --quiet --no-deps --target $(BUILD)/site .
 
 DIST ?= dist
-wheel: env-wheel need-compiler need-hwloc
-	packaging/build-wheel.sh $(BUILD)/env/wheel/bin $(call quoted,$(DIST))
+# The oldest glibc that the wheel runs on, or `host` for this machine's own.
+GLIBC ?= $(if $(shell command -v micromamba),2.28,host)
+wheel: env-wheel $(if $(filter host,$(GLIBC)),need-compiler need-hwloc,wheel-libraries)
+	packaging/build-wheel.sh $(BUILD)/env/wheel/bin $(call quoted,$(DIST)) $(GLIBC) $(WHEEL_LIBRARIES)
+
+WHEEL_LIBRARIES := $(BUILD)/wheel
+wheel-libraries: need-compiler
+	@packaging/wheel-libraries.sh "$(CACHE)" $(GLIBC) $(WHEEL_LIBRARIES)
 
 IN_SITE = PYTHONPATH=$(abspath $(BUILD)/site) TENSALLOC_BUILD=$(abspath $(BUILD))
 
@@ -277,7 +295,8 @@ $(BUILD)/tensalloc-tests-faults: $(SUPPORT_OBJECTS) \
 SANITIZER_LOGS := $(if $(SANITIZE),$(foreach tool,ASAN UBSAN TSAN,\
 	$(tool)_OPTIONS=log_path=$(BUILD)/sanitizer:detect_deadlocks=0))
 TEST_SECONDS ?= 300
-test-c: $(addprefix $(BUILD)/tensalloc-,tests tests-faults tests-gpu tests-without-cuda)
+C_SUITES := tests tests-faults tests-gpu tests-without-cuda
+test-c: $(addprefix $(BUILD)/tensalloc-,$(C_SUITES))
 	@$(RM) $(BUILD)/sanitizer.*
 	status=0; for suites in $^; do \
 		$(SANITIZER_LOGS) $$suites --timeout $(TEST_SECONDS) || status=1; \
@@ -298,6 +317,16 @@ test: all
 	@$(MAKE) --no-print-directory $(ON_ALL_CORES) test-c JEMALLOC=$(JEMALLOC) \
 		BUILD=$(BUILD)/tsan SANITIZE=thread
 	@$(MAKE) --no-print-directory test-python
+
+# One build serves every Python. What a browser makes of the page does not depend on the version.
+test-python-%: env-python-% all $(BUILD)/example-attention $(BUILD)/double/libcuda.so.1 site need-c++
+	@$(BUILD)/env/test-$*/bin/python -m compileall -q $(BUILD)/site
+	$(IN_SITE) $(BUILD)/env/test-$*/bin/python $(PYTEST) -p no:cacheprovider \
+		tests/python --ignore tests/python/test_page.py
+
+# These tests wait for much of their time, so two versions run at once.
+test-pythons:
+	@$(MAKE) --no-print-directory -j2 --keep-going --output-sync $(PYTHONS:%=test-python-%)
 
 # The double with a part of the CUDA runtime, whose prototypes are in no header that the tests have.
 $(BUILD)/double-runtime/libcuda.so.1: $(wildcard tests/frameworks/cuda_runtime/*.[ch]) \
@@ -321,7 +350,9 @@ test-oldest-torch: oldest-torch-headers env-frameworks need-c++
 		-Iinclude -isystem $(OLDEST_TORCH_HEADERS) $(CUDA_SHIM_INCLUDES) \
 		$(wildcard python/tensalloc/_adapters/torch_*.cpp)
 
-test-packages: all env-test env-wheel need-c++ need-clang need-abi need-build-systems
+test-packages: all env-test env-wheel env-cuda env-python-3.10 need-c++ need-clang need-abi \
+		need-build-systems need-bubblewrap
+	@scripts/conda-env.sh "$(CACHE)" $(BUILD)/env/old-system sysroot_linux-64=2.28 coreutils libstdcxx
 	TENSALLOC_BUILD=$(abspath $(BUILD)) $(BUILD)/env/test/bin/python $(PYTEST) tests/packages
 
 FUZZERS := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
@@ -354,6 +385,16 @@ test-long:
 # Placement on a real kernel with two nodes, which takes an emulated machine.
 test-numa: all $(BUILD)/double/libcuda.so.1 need-qemu
 	tests/numa_guest/run $(BUILD) "$(CACHE)"
+
+# Debian's cross compiler builds everything, and qemu-user runs it. See tests/aarch64/run.
+AARCH64 := $(BUILD)/aarch64
+test-aarch64: need-aarch64 env-test
+	@scripts/aarch64-sysroot.sh "$(CACHE)" $(AARCH64)/sysroot
+	@$(MAKE) --no-print-directory $(ON_ALL_CORES) BUILD=$(AARCH64) CUDA_INCLUDE=$(CUDA_INCLUDE) \
+		CC="aarch64-linux-gnu-gcc --sysroot=$(abspath $(AARCH64))/sysroot" \
+		LD=aarch64-linux-gnu-ld AR=aarch64-linux-gnu-ar OBJCOPY=aarch64-linux-gnu-objcopy \
+		all $(addprefix $(AARCH64)/tensalloc-,$(C_SUITES))
+	$(BUILD)/env/test/bin/python tests/aarch64/run.py $(AARCH64) $(C_SUITES)
 
 # The first run needs no framework, and spares a machine without a GPU their download.
 gpu-check: site

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -83,6 +84,12 @@ class BuildWithMake(build_ext):  # type: ignore[misc]  # setuptools ships no typ
         for trace in ROOT.glob("bench/traces/*.csv"):
             shutil.copy(trace, package / "traces")
 
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(
+        "tensalloc does not run in a free-threaded Python. Install it in one that has the GIL: "
+        "from there, `tensalloc profile -- THIS_PYTHON SCRIPT` still counts large mallocs."
+    )
 
 # setuptools packs whatever it finds in its build folder, so that folder starts empty.
 with tempfile.TemporaryDirectory(prefix="tensalloc-build-") as build_folder:

@@ -48,6 +48,12 @@ for group; do
         need qemu-system-x86 command -v qemu-system-x86_64
         need cpio command -v cpio
         ;;
+    aarch64)
+        need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+        need g++-aarch64-linux-gnu command -v aarch64-linux-gnu-g++
+        need qemu-user-static command -v qemu-aarch64-static
+        ;;
+    bubblewrap) need bubblewrap command -v bwrap ;;
     python)
         need python3-venv "${PYTHON:-python3}" -c 'import ensurepip'
         need python3-dev has_python_headers

@@ -17,4 +17,10 @@ if [ ! -f "$environment/complete" ]; then
     "$environment/bin/python" -m pip install --quiet --no-compile -r "$2"
     touch "$environment/complete"
 fi
+# Where PYTHONDONTWRITEBYTECODE is set, each process of the tests would compile NumPy again.
+if [ "$(basename "$2")" = test.txt ] && [ ! -f "$environment/compiled" ]; then
+    "$environment/bin/python" -m compileall -qq -j0 -x '/(tests|pip|plotly/.*)/' "$environment/lib" ||
+        true # a package may hold files for another version of Python
+    touch "$environment/compiled"
+fi
 ln -sfn "$environment" "$3"

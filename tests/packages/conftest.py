@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -45,3 +46,36 @@ def check_front(run, root, tmp_path_factory):
         )
 
     return check_front
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """These builds are about what gets packed, so they are spared the optimiser."""
+    return {"CFLAGS": "-O0"}
+
+
+@pytest.fixture(scope="session")
+def source(run, root, tmp_path_factory):
+    """A repository with the checkout's files as they are now, and nothing built."""
+    copy = tmp_path_factory.mktemp("source")
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=root)
+    for name in listed.split("\0"):
+        if (root / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(root / name, copy / name)
+    run("git", "init", "--quiet", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-qm.", cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="session")
+def dist(run, source, quick):
+    run("make", "wheel", cwd=source, **quick)
+    return source / "dist"
+
+
+@pytest.fixture(scope="session")
+def wheel(dist):
+    (wheel,) = dist.glob("*.whl")
+    return wheel
