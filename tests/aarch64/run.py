@@ -35,6 +35,19 @@ def make_programs_runnable():
     (HANDLERS / "register").write_text(f":aarch64:M::{MAGIC}:{MASK}:{emulator}:")
 
 
+def make_root(build):
+    """The folder in which the emulator looks first for each file that a program opens."""
+    root = build / "root"
+    shutil.rmtree(root, ignore_errors=True)
+    (root / "etc").mkdir(parents=True)
+    for name in "lib", "usr":
+        (root / name).symlink_to(build / "sysroot" / name)
+    flags = "-D_GNU_SOURCE", "-O2", "-shared", "-fPIC", "-o", root / "mincore.so"
+    subprocess.run(["aarch64-linux-gnu-gcc", *flags, HERE / "mincore.c"], check=True)
+    (root / "etc/ld.so.preload").write_text("/mincore.so\n")
+    return root
+
+
 def read_skipped(page_size, known):
     """Gives the reason for each test that cannot run with this page size."""
     skipped = {}
@@ -83,7 +96,7 @@ def main(build, *suites):
     make_programs_runnable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     build = Path(build).resolve()
-    os.environ["QEMU_LD_PREFIX"] = str(build / "sysroot")
+    os.environ["QEMU_LD_PREFIX"] = str(make_root(build))
     # Otherwise a child of a busy process can hang on a lock inside the emulator's GLib.
     os.environ["G_SLICE"] = "always-malloc"
     tests = {suite: list(list_tests(build / f"tensalloc-{suite}")) for suite in suites}
