@@ -159,6 +159,7 @@ def test_the_command_replaces_the_file_until_it_is_stopped(service, tmp_path, ev
         try:
             writer = service().do("allocate('op', 1)")
             eventually(lambda: live() == 1)
+            assert os.getpriority(os.PRIO_PROCESS, top.pid) == min(os.nice(0) + 10, 19)
             with file.open() as opened:
                 writer.do("allocate('op', 2)")
                 eventually(lambda: live() == 3)

@@ -168,12 +168,21 @@ def test_every_size_of_window_is_filled_and_not_overrun(service, tmp_path):
             assert "keeps growing" in text or width < 20 or height < 9
 
 
+def test_a_long_leak_is_wrapped_where_there_is_room(service, tmp_path):
+    service().do("leak('long ' * 20 + 'ending', 2**20, 10)")
+    snapshot = Watch([str(tmp_path / "run.trace")]).refresh()
+    picture = View(Console(width=80, height=24), "utf-8", 3600).screen(snapshot, "")
+    text = "".join(part.text for line in picture.lines for part in line)
+    assert "ending" in text.partition("keeps growing")[2]
+
+
 def test_a_chart_shows_a_slow_leak_in_a_large_process_and_not_its_noise():
     def heights(levels):
         return [bars for _, bars in chart.rows(levels, 2, is_ascii=False)]
 
     leaking = [0] + [10**10 + step * 10**8 for step in range(8)]
     assert len(set(zip(*heights(leaking), strict=True))) == 9
+    assert heights(leaking)[-1][0] == " "  # what is below the axis is not drawn on it
     assert heights([10**10, 10**10 + 10**5] * 4) == ["█" * 8] * 2
 
 

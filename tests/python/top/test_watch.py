@@ -167,6 +167,12 @@ def test_a_history_of_days_is_small_and_keeps_its_peak():
     assert highest_levels(history.samples(), 0, 199_999, 10) == [1, 1, 99, *[1] * 7]
 
 
+def test_a_level_is_not_drawn_before_its_first_sample():
+    samples = [(2.5, 7), (5.0, 3)]
+    assert highest_levels(samples, 0, 5, 5) == [0, 0, 7, 3, 3]
+    assert highest_levels(samples, 3, 5, 2) == [3, 3]
+
+
 def test_memory_does_not_grow_with_the_refreshes(watch, service, monkeypatch):
     monkeypatch.setattr("tensalloc._command.top.history._RECENT", 10)
     monkeypatch.setattr("tensalloc._command.top.history._OLDER", 10)

@@ -19,7 +19,7 @@ def rows(levels: list[int], height: int, *, is_ascii: bool) -> list[tuple[str, s
     span = max(top - lowest, top // 50, _LEAST_SPAN) * 9 // 8
     bottom = top - span if height > 1 and span < top // 2 else 0
     scale = height * steps / max(top - bottom, 1)
-    bars = [max(round((level - bottom) * scale), level > 0) for level in levels]
+    bars = [max(round((level - bottom) * scale), level > bottom) for level in levels]
     labels = {0: format_size(bottom), height - 1: format_size(top)}
     return [
         (

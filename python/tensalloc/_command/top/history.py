@@ -40,11 +40,13 @@ def highest_levels(samples: Sequence[Sample], start: float, end: float, count: i
     """Return the highest level in each of `count` equal parts of the time from `start` to `end`."""
     scale = count / max(end - start, 1e-9)
     levels = [0] * count
-    first = 0
+    first = None  # nothing is known of the time before the first sample
     for seconds, level in samples:
-        if seconds >= start:
-            last = count - 1 if seconds >= end else min(int((seconds - start) * scale), count - 1)
-            for index in range(first, last + 1):
-                levels[index] = max(levels[index], level)
-            first = last
+        if seconds < start:
+            first = 0
+            continue
+        last = count - 1 if seconds >= end else min(int((seconds - start) * scale), count - 1)
+        for index in range(last if first is None else first, last + 1):
+            levels[index] = max(levels[index], level)
+        first = last
     return levels

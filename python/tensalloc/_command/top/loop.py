@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _STDIN = 0
 _REFRESHED = 0  # goes down the same pipe as the numbers of signals
 _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
+_NICENESS = 10  # where all cores are busy, the job comes first
 _SECONDS_BETWEEN_CHECKS = 5  # for a reader that is late
 
 # Takes each snapshot, and returns what went wrong with it, or nothing.
@@ -40,6 +41,7 @@ class Loop:
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake)
         _listen_for(*_STOPPING)
+        os.nice(_NICENESS)
         threading.Thread(target=self._read, args=(watch, interval), daemon=True).start()
 
     def run_quietly(self, report: Callable[[str], None]) -> None:

@@ -141,7 +141,7 @@ class View:
         for device in devices:
             sections.append(self._charts(shown, device, width, most_rows=4 if is_page else 8))
             sections += self._holders(shown, device, width, is_page)
-        return [*sections, self._growth(snapshot, shown, is_page)]
+        return [*sections, self._growth(snapshot, shown, width)]
 
     def _text(self, words: str, style: str = "", *, wraps: bool = False) -> Text:
         plain = printable(words).encode(self._encoding, "backslashreplace").decode(self._encoding)
@@ -187,7 +187,8 @@ class View:
             for heading in cells[0]
             if any(row[heading] for row in cells)
         }
-        for heading in "peak", "steps", "GPU reserved", "rank", "pid", "RSS", "live":
+        on_host = ["live"] if "GPU live" in widths else []
+        for heading in "peak", "steps", *on_host, "GPU reserved", "rank", "pid", "RSS":
             if sum(widths.values()) + 2 * len(widths) + _NAME_WIDTH > width:
                 widths.pop(heading, None)
         table = _table()
@@ -271,21 +272,28 @@ class View:
         starts = range(0, len(known) if is_page else 1, across)
         return [section(known[i : i + across]) for i in starts] if lists["op"] else []
 
-    def _growth(self, snapshot: Snapshot, shown: Process, wraps: bool) -> _Section:
+    def _growth(self, snapshot: Snapshot, shown: Process, width: int) -> _Section:
         found = wording.growth(snapshot, shown)
-        lines = [self._text(line, "red", wraps=wraps) for line in found]
-        lines = lines or [self._text("No growth has been found so far.")]
-        lines += [self._text(line, "dim", wraps=wraps) for line in wording.doubts(shown)]
+        texts = [self._text(line, "red") for line in found]
+        texts = texts or [self._text("No growth has been found so far.")]
+        texts += [self._text(line, "dim") for line in wording.doubts(shown)]
+        wrapped = [
+            text.wrap(self._console, width, overflow="fold", no_wrap=False) for text in texts
+        ]
 
         def draw(rows: int) -> list[Table]:
             table = _table()
             part = f" ({rows} of {len(found)})" if rows < len(found) else ""
-            table.add_column(f"keeps growing{part}", ratio=1, no_wrap=not wraps, overflow="crop")
-            for line in lines[:rows]:
-                table.add_row(line)
+            table.add_column(f"keeps growing{part}", ratio=1, no_wrap=True, overflow="crop")
+            # Each text gets one line before any gets a second.
+            spare = max(rows - len(wrapped), 0)
+            for lines in wrapped[:rows]:
+                for line in lines[: 1 + spare]:
+                    table.add_row(line)
+                spare = max(spare - len(lines) + 1, 0)
             return [table]
 
-        return _Section(draw, len(lines))
+        return _Section(draw, sum(map(len, wrapped)))
 
 
 def _share_rows(sections: list[_Section], height: int, gap: int) -> None:
