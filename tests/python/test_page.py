@@ -266,6 +266,12 @@ def test_a_training_run_opens_by_role_with_one_colour_for_each(show):
     assert at_peak == {name: format_size(size) for name, size in roles.items()}
     assert "reserved" in page.locator("#timeline .legendtext").all_text_contents()
 
+    # Imports took the first 3.9 s of 4.2.
+    expect(page.locator("#zoom-note")).to_contain_text("This is a part of the run.")
+    assert 3.9 < page.evaluate("timeline.layout.xaxis.range[0]") < step_marks(page)[1]
+    page.evaluate("Plotly.relayout(timeline, {'xaxis.autorange': true}).then(() => {})")
+    expect(page.locator("#zoom-note")).to_have_text("Drag to zoom.")
+
     treemap = page.evaluate("treemap.data[0]")
     boxes = zip(*(treemap[key] for key in ("parents", "hovertext", "values")), strict=True)
     outermost = {
@@ -385,6 +391,7 @@ def test_a_notebook_shows_even_an_empty_profile(show):
     assert profile._repr_html_() is None
     with profile:
         pass
+    assert profile._repr_html_().isascii()
     frame = show(profile._repr_html_()).frame_locator("iframe")
     expect(frame.locator("#summary dd").first).to_have_text("0 B")
     expect(frame.locator("#verdict")).to_contain_text("Not checked for growth: tracked")

@@ -32,6 +32,8 @@ def page(report: Json, timeline: Json) -> str:
 def notebook(report: Json, timeline: Json) -> str:
     """Return the page in a frame, which keeps its styles and scripts from the notebook's."""
     source = html.escape(page(report, timeline), quote=False).replace('"', "&quot;")
+    # A frame is read in the encoding of the page around it, which may declare none.
+    source = source.encode("ascii", "xmlcharrefreplace").decode()
     return (
         '<iframe title="tensalloc report" sandbox="allow-scripts allow-downloads" '
         f'style="width: 100%; height: 900px; border: 0" srcdoc="{source}"></iframe>'

@@ -36,7 +36,7 @@ const isNarrow = () => document.body.clientWidth < 760;
 
 function plot(id, traces, layout) {
   const legend = isNarrow() ?
-    { orientation: "h", yref: "container", y: 0, yanchor: "bottom", traceorder: "normal" } :
+    { orientation: "h", y: -0.3, yanchor: "top", traceorder: "normal" } :
     { traceorder: "reversed" };
   const common = {
     font: { family: "system-ui, sans-serif", size: 12, color: INK },

@@ -73,5 +73,7 @@ const fileAndLine = (line) => line?.split("/").at(-1);
 
 // The engine's scope and the node inside it have one name once they are brief.
 function opPath(names) {
-  return names.map(brief).filter((name, at, all) => name !== all[at - 1]).join(" › ") || "(no op)";
+  const path = names.map(brief).filter((name, at, all) => name !== all[at - 1]);
+  if (path.length > 4) path.splice(2, path.length - 3, "…");
+  return path.join(" › ") || "(no op)";
 }

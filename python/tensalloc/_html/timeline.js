@@ -37,11 +37,12 @@ function axesOf({ timeline, step_ends: ends }) {
 const PIXELS_BETWEEN_MARKS = 14;
 const PIXELS_FOR_A_LETTER = 7;
 
-// Every 1st, 2nd, 5th, 10th ... of the marks: the closest that mostly leaves `room` between them.
+// The marks of every 1st, 2nd, 5th, 10th ... step: the closest that mostly leave `room` between them.
+// In a long run an entry stands for many steps, so a mark may be a little past the round number.
 function spaced(marks, room) {
   for (let power = 1; ; power *= 10) {
     for (const stride of [power, 2 * power, 5 * power]) {
-      const kept = marks.filter((mark) => (mark.index + 1) % stride === 0);
+      const kept = marks.filter((mark) => mark.step - mark.step % stride > mark.stepBefore);
       const gaps = kept.slice(1).map((mark, at) => mark.pixel - kept[at].pixel);
       if (gaps.filter((gap) => gap < room).length > gaps.length / 2) continue;
       let last = -Infinity;
@@ -59,7 +60,8 @@ function markSteps(chart, device, { stepEnds }) {
   const [from, to] = chart.layout.xaxis.range;
   const width = chart.querySelector(".nsewdrag").width.baseVal.value;
   const marks = stepEnds.map((x, index) => ({
-    x, index, step: device.step_ends[index].step, pixel: width * (x - from) / (to - from),
+    x, pixel: width * (x - from) / (to - from),
+    step: device.step_ends[index].step, stepBefore: device.step_ends[index - 1]?.step ?? 0,
   })).filter(({ x }) => from <= x && x <= to);
   if (marks.length === 0) return { shapes: [], annotations: [] };
   const room = PIXELS_FOR_A_LETTER * (count(marks.at(-1).step).length + 1);
@@ -79,10 +81,10 @@ function markSteps(chart, device, { stepEnds }) {
 
 // ---- The charts ----
 
-function peakLabel(device, x, bytes, scale) {
+function peakLabel(device, x, bytes, scale, [from, to]) {
   const at = bytes.indexOf(device.peak_bytes);
   if (at < 0) return [];
-  const isLate = x[at] > x.at(-1) / 4;
+  const isLate = x[at] - from > (to - from) / 4;
   return [{
     x: x[at], y: scale.of(device.peak_bytes), ax: isLate ? -24 : 24, ay: -12, arrowhead: 2,
     xanchor: isLate ? "right" : "left", bgcolor: "rgba(255, 255, 255, 0.85)",
@@ -130,12 +132,32 @@ function showTimeline(device, stacking, along) {
   const chart = byId("timeline");
   const annotate = () => {
     const { shapes, annotations } = markSteps(chart, device, along);
+    const [from, to] = chart.layout.xaxis.range;
+    const margin = (x.at(-1) - x[0]) / 100;
+    byId("zoom-note").textContent = from > x[0] + margin || to < x.at(-1) - margin ?
+      "This is a part of the run. Double-click to see all of it." : "Drag to zoom.";
     Plotly.relayout(chart, {
-      shapes, annotations: [...annotations, ...peakLabel(device, x, bytes, scale)],
+      shapes, annotations: [...annotations, ...peakLabel(device, x, bytes, scale, [from, to])],
     });
   };
   annotate();
   chart.on("plotly_relayout", (change) => "shapes" in change || annotate());
+}
+
+// Imports and downloads can take most of a run, and would squeeze the work into a few pixels.
+// Returns the time at which the view should begin.
+function endOfQuietStart({ timeline, peak_bytes: peak }) {
+  const whole = report.duration_ns;
+  const busy = timeline.time_ns?.[timeline.bytes.findIndex((bytes) => bytes > peak / 10)] ?? 0;
+  const isWorthIt = whole >= 1e9 && busy > 0.6 * whole && report.verdict.growing.length === 0;
+  return isWorthIt ? busy - Math.max(0.1 * (whole - busy), 0.002 * whole) : 0;
+}
+
+function skipQuietStart(device) {
+  const start = endOfQuietStart(device);
+  if (!start) return;
+  const range = [start, report.duration_ns].map(timeScale(report.duration_ns).of);
+  Plotly.relayout("timeline", { "xaxis.range": range });
 }
 
 function showTimelineSection(device) {
@@ -149,6 +171,7 @@ function showTimelineSection(device) {
   });
   showChoices(byId("axes"), axes, along, (chosen) => showTimeline(device, stacking, along = chosen));
   showTimeline(device, stacking, along);
+  skipQuietStart(device);
 }
 
 // When the peak was first reached, or null.

@@ -29,7 +29,7 @@ function modulePaths(parts, folds) {
 // A grouping gives each of its rows a path of names, in which what is unknown is left out.
 function groupingsOf({ sites, parts, roles }) {
   // Under a trainer one line of the user's makes everything, and the library's lines say more.
-  const lines = (site) => [site.library_line ?? site.line];
+  const lines = (site) => [fileAndLine(site.library_line) ?? site.line];
   const [folded, unfolded] = [true, false].map((folds) => modulePaths(parts, folds));
   const byLabel = (name, key, inside = () => []) => ({
     name, rows: sites, isKnown: sites.some((site) => site[key]),
@@ -45,7 +45,7 @@ function groupingsOf({ sites, parts, roles }) {
       name: "module", rows: parts, isKnown: parts.some((part) => part.module),
       path: (part) => [...(part.module ? unfolded(part) : [NONE]), part.role, maker(part)],
     },
-    byLabel("line", "line", (site) => [site.library_line]),
+    byLabel("line", "line", (site) => [fileAndLine(site.library_line)]),
     byLabel("library line", "library_line"),
     byLabel("phase", "phase", lines),
     byLabel("forward op", "forward_op"),

@@ -100,7 +100,9 @@ class JobReport:
         own = self.worst.recording._timeline() if self.worst else empty
         verdict = own["verdict"].removesuffix(_VERDICT_OF_A_PROCESS.lstrip())
         verdict += "\n".join(map(printable, self._findings(_FINDINGS_SHOWN, 1)))
-        coverage = "\n".join(map(printable, self._coverage()))
+        dropped = self.worst and self.worst.report["dropped"]
+        sentences = [*([dropped["text"]] if dropped else []), *self._coverage()]
+        coverage = "\n".join(map(printable, sentences))
         return own | {
             "job": self._measured.history if self._measured else [],
             "coverage": coverage if self._has_overview else own["coverage"],
