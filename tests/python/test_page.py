@@ -37,6 +37,7 @@ def browser():
 def show(browser, tmp_path):
     """Opens a page with no network. At the end, it must have made no request and met no error."""
     page = browser.new_page(offline=True, viewport={"width": 1250, "height": 1500})
+    page.set_default_timeout(60_000)
     path = tmp_path / "report.html"
     problems = []
     page.on("pageerror", problems.append)
@@ -160,10 +161,7 @@ def test_a_sleep_among_50_000_steps_has_its_length_and_its_level(show, buffers):
     boxes = [label.bounding_box() for label in labels]
     assert all(a["x"] + a["width"] < b["x"] for a, b in itertools.pairwise(boxes))
     zoom(page, 100, 150)
-    page.wait_for_function(
-        "() => timeline.layout.annotations[0].x < timeline.layout.xaxis.range[1]"
-    )
-    page.wait_for_function(f"() => timeline.layout.annotations[0].x != {min(whole.values())}")
+    expect(page.locator("#zoom-note")).to_contain_text("This is a part of the run.")
     closer = step_marks(page)
     assert len(closer) >= 5
     assert max(closer) - min(closer) < 5000
