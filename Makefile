@@ -444,7 +444,12 @@ $(BUILD)/write-long-trace: bench/long_trace/write.c $(BUILD)/$(SONAME)
 	@echo "CC $<"
 	@$(COMPILE) $(LDFLAGS) $< $(BESIDE_LIBRARY) -o $@
 
-bench-traces: $(BUILD)/write-long-trace site
+$(BUILD)/rotation-pause: bench/long_trace/rotation.c $(BUILD)/$(SONAME)
+	@echo "CC $<"
+	@$(COMPILE) $(LDFLAGS) $< $(BESIDE_LIBRARY) -o $@
+
+bench-traces: $(BUILD)/write-long-trace $(BUILD)/rotation-pause site
+	$(BUILD)/rotation-pause $(BUILD)/rotation.trace
 	$(IN_SITE) $(BUILD)/env/test/bin/python bench/long_trace/report_cost.py $< $(ARGS)
 
 bench-retainers: site env-frameworks need-c++

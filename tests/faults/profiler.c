@@ -167,6 +167,63 @@ Test(profiler_faults, each_refusal_is_clean_and_changes_no_figure) {
     cr_assert_geq(run->refusals * stride, 1000);
 }
 
+/* ---- A bounded trace ---- */
+
+static void run_service(ta_allocator *allocator, size_t requests) {
+    for (size_t i = 0; i < requests; i++) {
+        ta_scope *scope = ta_scope_begin("request", TA_SCOPE_OP);
+        ta_free(allocator, ta_alloc(allocator, 100, 0));
+        ta_scope_end(scope);
+    }
+}
+
+static void write_bounded_trace(void *unused) {
+    (void)unused;
+    struct user_base base = {0};
+    ta_allocator *allocator = ta_profiled_new(user_base_new(&base));
+    ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
+    options.trace_path = run->path;
+    options.trace_limit = TA_MIN_TRACE_LIMIT;
+    ta_profile *profile = ta_profile_begin(&options);
+    ta_scope *service = ta_scope_begin("service", TA_SCOPE_USER);
+    leak_and_search(profile, allocator);
+    CHECK(ta_alloc(allocator, 7, 0));
+    run_service(allocator, 6000);
+    ta_scope_end(service);
+    ta_profile_end(profile);
+    check_figures(profile);
+}
+
+static void read_bounded_trace(void *unused) {
+    (void)unused;
+    long outstanding = fault_outstanding();
+    fault_plan(run->position, run->lasting);
+    follow_trace();
+    run->struck = fault_has_struck();
+    CHECK(fault_outstanding() == outstanding);
+}
+
+Test(profiler_faults, a_follower_that_has_no_memory_for_a_state_takes_it_at_the_next_call) {
+    run = mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(run, MAP_FAILED);
+    *run = (struct fault_run){.struck = true, .path = "/tmp/tensalloc-trace-XXXXXX"};
+    close(mkstemp(run->path));
+    cr_assert(survives_in_child(write_bounded_trace, NULL));
+    ta_profile *read = ta_trace_read(run->path);
+    char *json = ta_profile_json(read);
+    cr_assert(strstr(json, "has dropped"));
+    free(json);
+    ta_profile_free(read);
+    size_t stride = SANITIZED ? rounds(5, 1) : 1;
+    for (; run->struck; run->position += stride) {
+        if (!survives_in_child(read_bounded_trace, NULL)) {
+            cr_assert_fail("call %zu", run->position);
+        }
+    }
+    unlink(run->path);
+    cr_assert_geq(run->refusals * stride, 100);
+}
+
 /* ---- Observed buffers, whose reports are not made again ---- */
 
 static size_t count_of(const char *text, const char *part) {

@@ -74,9 +74,16 @@ static void read_trace(const char *path, size_t variety) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    /* A checksum would turn every mutation away, so most inputs lose the first block's seal. */
-    unsigned char unsealed[BLOCK_BYTES];
-    if (size % 4 != 0 && size > FILE_HEADER_BYTES + SEAL_BYTES) {
+    /* A checksum would turn every mutation away, so most inputs lose the first block's seal. A
+     * bounded trace has its state in the second block. */
+    unsigned char unsealed[2 * BLOCK_BYTES];
+    if (size > BLOCK_BYTES + SEAL_BYTES &&
+        data[FILE_HEADER_BYTES + SEAL_BYTES] == (LONG_FORM | RECORD_LIMIT)) {
+        size_t kept = min_size(size, sizeof unsealed);
+        memcpy(unsealed, data, kept);
+        memset(unsealed + BLOCK_BYTES, 0, SEAL_BYTES);
+        read_trace(as_file(unsealed, kept), size + data[kept - 1]);
+    } else if (size % 4 != 0 && size > FILE_HEADER_BYTES + SEAL_BYTES) {
         size_t kept = min_size(size, BLOCK_BYTES);
         memcpy(unsealed, data, kept);
         memset(unsealed + FILE_HEADER_BYTES, 0, SEAL_BYTES);

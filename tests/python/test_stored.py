@@ -79,11 +79,10 @@ def read_record(type_byte, stream, layouts):
     return kind, record
 
 
-def decode(data, version=2):
+def decode(data, version=2, blocks=None, checksum=0):
     layouts = documented_records()
     assert data[:16] == b"\x89tensalloc\r\n" + struct.pack("<I", version)
-    checksum = 0
-    for block in range(0, len(data), 4096):
+    for block in blocks or range(0, len(data), 4096):
         start = block or 16
         length, expected = struct.unpack_from("<II", data, start)
         records = data[start + 8 : start + 8 + length]
@@ -146,7 +145,8 @@ def test_the_manual_is_enough_to_read_sources_descriptions_and_reserved_bytes():
 @pytest.mark.parametrize("trace", TRACES, ids=lambda path: path.stem)
 def test_a_stored_report_is_compared_with_todays(call, trace):
     result = call("diff", str(trace.with_suffix(".json")), str(trace), "--threshold", "0")
-    assert (result.returncode, result.stderr) == (0, "")
+    complaints = [line for line in result.stderr.splitlines() if "has dropped" not in line]
+    assert (result.returncode, complaints) == (0, [])
 
 
 def test_the_manual_is_enough_to_read_what_is_known_of_the_process():
@@ -162,3 +162,22 @@ def test_the_manual_is_enough_to_read_what_is_known_of_the_process():
     pages, end = records["mapped pages"][-1], report["process"]["end"]
     assert pages["shared"] == pytest.approx(end["shared_bytes"], rel=0.01)
     assert pages["anonymous"] + (30 << 20) == end["tracked_bytes"]
+
+
+def test_the_manual_is_enough_to_find_the_parts_of_a_bounded_trace():
+    data = (STORED / "bounded.trace").read_bytes()
+    ((kind, limit),) = decode(data, blocks=[0])
+    assert kind == "limit"
+    size = limit["blocks"] * 4096
+    kinds = []
+    for part in 2, 3:
+        start = 4096 + part % 2 * size
+        for kind, record in decode(data, blocks=range(start, start + size, 4096), checksum=part):
+            assert kind != "part" or record["number"] == part
+            kinds.append(kind)
+            if kind == "end":
+                break
+    kept = kinds[kinds.index("state end") :]
+    report = json.loads((STORED / "bounded.json").read_text(encoding="utf-8"))
+    events = sum(kind in ("open op", "close", "allocate", "free") for kind in kept)
+    assert events == report["event_count"] - report["dropped"]["event_count"]

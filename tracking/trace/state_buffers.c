@@ -154,6 +154,9 @@ static void write_live(struct columns *columns, const struct analysis *analysis)
     write_numbers(columns, &analysis->buffer_numbers);
     for (size_t i = 0; i < analysis->buffer_numbers.count; i++) {
         struct live_buffer *buffer = &analysis->buffers[i];
+        /* The scopes lie all over the heap, and allocations wait for this loop. */
+        __builtin_prefetch(
+            analysis->buffers[min_size(i + 8, analysis->buffer_numbers.count - 1)].scope);
         if (buffer->device) {
             next_row(columns);
             columns_put(columns, scope_field(scope_or_open_ancestor(buffer->scope)));
