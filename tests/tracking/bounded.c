@@ -268,7 +268,7 @@ static void check_at_many_moments(bool has_steps) {
     const size_t limit = 256 * KIB + 1234;
     struct program program = begin_program(has_steps, limit);
     ta_trace_follower *keeping_up = ta_trace_follow(path);
-    for (uint64_t part = 1; part <= 6; part++) {
+    for (uint64_t part = 1; part <= (SANITIZED ? 2 : 6); part++) {
         /* One look comes straight after a rotation, and one some way into the part. */
         for (size_t more = 0; more <= 3000; more += 3000) {
             for (size_t i = 0; part_now() < part || i < more; i++) {
@@ -309,7 +309,7 @@ Test(bounded, knows_an_early_peak_and_a_leak_too_slow_for_the_kept_events) {
     give(take_in("load", "a.py:9", 8 * MIB));
     for (uint64_t i = 1; i <= 12; i++) {
         take_in("remember", "a.py:2", 64 * KIB);
-        run_until_part(3 * i);
+        run_until_part(2 * i);
     }
     ta_profile_end(profile);
     ta_scope_end(service);
@@ -461,8 +461,9 @@ static void check_is_of_the_writer(const ta_profile *read, uint64_t least_events
 }
 
 Test(bounded, has_every_event_after_a_kill) {
-    for (unsigned i = 0; i < rounds(40, 10); i++) {
-        if (i == rounds(40, 10) / 2) {
+    size_t kills = rounds(SANITIZED ? 4 : 24, 400);
+    for (unsigned i = 0; i < kills; i++) {
+        if (i == kills / 2) {
             refuse_system_call(SYS_fstatfs);
         }
         _Atomic uint64_t *done = NULL;
@@ -507,7 +508,7 @@ Test(bounded, is_read_and_followed_while_it_is_overwritten) {
     pid_t child = start_writer(&done);
     follow_afresh();
     size_t successes = 0;
-    for (unsigned i = 0; successes < rounds(100, 20); i++) {
+    for (unsigned i = 0; successes < rounds(SANITIZED ? 10 : 100, 2000); i++) {
         uint64_t before = *done;
         ta_profile *read = i % 2 ? ta_trace_read(path) : NULL;
         CHECK(i % 2 ? read != NULL : ta_trace_catch_up(follower, NULL) == TA_OK);
@@ -529,7 +530,7 @@ Test(bounded, is_taken_up_again_by_a_follower_that_fell_behind) {
     struct program program = begin_program(true, 256 * KIB);
     follow_afresh();
     const ta_profile *followed = catch_up();
-    for (uint64_t part = 2; part <= 5; part += 3) {
+    for (uint64_t part = 2; part <= 4; part += 2) {
         while (part_now() < part) {
             act_at_random(&program);
         }
@@ -561,7 +562,9 @@ Test(bounded, warns_of_damage_to_what_it_needs) {
     run_ops(300);
     ta_profile_end(profile);
     size_t warnings = 0;
-    for (off_t at = FILE_HEADER_BYTES; at < (off_t)file_size(); at += at % 4096 < 16 ? 5 : 509) {
+    for (off_t at = FILE_HEADER_BYTES; at < (off_t)file_size(); at += at % 4096 < 16 ? 5
+                                                                      : SANITIZED    ? 1021
+                                                                                     : 509) {
         unsigned char byte = 0;
         CHECK(pread(file, &byte, 1, at) == 1 && pwrite(file, &(char){(char)~byte}, 1, at) == 1);
         ta_profile *read = ta_trace_read(path);

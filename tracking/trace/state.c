@@ -35,7 +35,7 @@ static void transfer_texts(struct columns *columns, struct names *table) {
 
 static void transfer_shapes(struct columns *columns, struct descriptions *tables) {
     EACH_ENTRY(id, columns, &tables->shapes) {
-        int64_t extents[TA_MAX_RANK];
+        int64_t extents[TA_MAX_RANK] = {0};
         struct shape shape =
             columns->is_reading ? (struct shape){extents, 0} : shape_of(tables, id);
         AT_MOST(columns, shape.rank, TA_MAX_RANK);

@@ -25,7 +25,7 @@ static bool *read_numbers(struct columns *columns, struct numbers *numbers) {
     size_t spare_count = columns_get(columns, count);
     bool *is_spare = calloc(count + 1, sizeof *is_spare);
     require_memory(columns, is_spare && ARRAY_RESERVE(numbers->spare, numbers->capacity, count));
-    for (size_t i = 0; is_spare && i < spare_count && is_sound(columns); i++) {
+    for (size_t i = 0; is_spare && numbers->spare && i < spare_count && is_sound(columns); i++) {
         next_row(columns);
         numbers->spare[i] = columns_get(columns, count - 1);
         require(columns, !is_spare[numbers->spare[i]]);
@@ -154,9 +154,6 @@ static void write_live(struct columns *columns, const struct analysis *analysis)
     write_numbers(columns, &analysis->buffer_numbers);
     for (size_t i = 0; i < analysis->buffer_numbers.count; i++) {
         struct live_buffer *buffer = &analysis->buffers[i];
-        /* The scopes lie all over the heap, and allocations wait for this loop. */
-        __builtin_prefetch(
-            analysis->buffers[min_size(i + 8, analysis->buffer_numbers.count - 1)].scope);
         if (buffer->device) {
             next_row(columns);
             columns_put(columns, scope_field(scope_or_open_ancestor(buffer->scope)));
