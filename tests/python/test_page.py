@@ -384,6 +384,11 @@ def test_a_job_that_wrote_no_trace_still_has_a_page(show, command, tmp_path):
     expect(page.locator("#timeline")).to_be_hidden()
 
 
+def test_the_page_of_a_bounded_trace_says_what_was_dropped(show):
+    page = show(tensalloc.load(Path(__file__).parents[1] / "stored/bounded.trace").to_html())
+    expect(page.locator("#coverage")).to_contain_text("has dropped the first")
+
+
 def test_a_notebook_shows_even_an_empty_profile(show):
     profile = tensalloc.profile()
     assert profile._repr_html_() is None

@@ -23,6 +23,7 @@ from tensalloc._notice import notice
 Allowance = Callable[[int], int]  # from a device's old peak to the bytes by which a peak may grow
 
 _ROWS_SHOWN = 20
+_DROPPED = "its trace has dropped events to keep to a limit, but these figures cover the whole run"
 
 
 def main(arguments: list[str]) -> None:
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> None:
         raise SystemExit(2) from None
     for name, run in (options.old, old), (options.new, new):
         pass_on_warnings(name, [*run.warnings, *(f"not seen: {each}" for each in run.doubts)])
-        pass_on_warnings(name, [run.dropped] if run.dropped else [])
+        pass_on_warnings(name, [_DROPPED] if run.has_dropped else [])
 
     sections = []
     regressions: list[str] = []

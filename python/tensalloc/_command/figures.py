@@ -29,7 +29,7 @@ class Figures(NamedTuple):
     devices: dict[str, Device]
     warnings: list[str]
     doubts: list[str]  # what it has not seen that leaves its peaks unknown
-    dropped: str | None  # what a trace with a limit says of itself; these figures are still whole
+    has_dropped: bool  # events, to keep to a limit; these figures are still whole
 
 
 UNUSED_DEVICE = Device(0, {}, {}, {}, 0)
@@ -74,14 +74,13 @@ def read_figures(name: str) -> Figures:
     try:
         devices = report.get("devices")
         unseen = [note.expect(str) for note in report.get("unseen").rows(optional=True)]
-        dropped = report.get("dropped")
         # One without stacks has no ops whose figures could be null.
         is_snapshot = notes.ALWAYS in unseen or notes.OF_THE_TRACE in unseen
         return Figures(
             {each: _device(devices.get(each), is_snapshot) for each in devices.expect(dict)},
             [warning.expect(str) for warning in report.get("warnings").rows(optional=True)],
             list(filter(notes.leaves_peak_unknown, unseen)),
-            None if dropped.value is None else dropped.get("text").expect(str),
+            report.get("dropped").value is not None,
         )
     except _Malformed as error:
         raise BadInput(name, str(error)) from None
