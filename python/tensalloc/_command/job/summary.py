@@ -96,7 +96,7 @@ class JobReport:
 
     def timeline(self) -> Json:
         """Return the worst process's for the page, with the job's own history and sentences."""
-        empty = {"devices": {}, "coverage": "", "verdict": ""}
+        empty: Json = {"devices": {}, "coverage": "", "verdict": ""}
         own = self.worst.recording._timeline() if self.worst else empty
         verdict = own["verdict"].removesuffix(_VERDICT_OF_A_PROCESS.lstrip())
         verdict += "\n".join(map(printable, self._findings(_FINDINGS_SHOWN, 1)))
