@@ -19,7 +19,8 @@ if [ ! -f "$environment/complete" ]; then
 fi
 # Where PYTHONDONTWRITEBYTECODE is set, each process of the tests would compile NumPy again.
 if [ "$(basename "$2")" = test.txt ] && [ ! -f "$environment/compiled" ]; then
-    "$environment/bin/python" -m compileall -qq -j0 -x '/(tests|pip|plotly/.*)/' "$environment/lib" ||
+    "$environment/bin/python" -m compileall -qq -j0 -x '/(tests|pip|debugpy|jedi|plotly/.*)/' \
+        "$environment/lib" ||
         true # a package may hold files for another version of Python
     touch "$environment/compiled"
 fi

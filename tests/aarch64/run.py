@@ -35,19 +35,6 @@ def make_programs_runnable():
     (HANDLERS / "register").write_text(f":aarch64:M::{MAGIC}:{MASK}:{emulator}:")
 
 
-def make_root(build):
-    """The folder in which the emulator looks first for each file that a program opens."""
-    root = build / "root"
-    shutil.rmtree(root, ignore_errors=True)
-    (root / "etc").mkdir(parents=True)
-    for name in "lib", "usr":
-        (root / name).symlink_to(build / "sysroot" / name)
-    flags = "-D_GNU_SOURCE", "-O2", "-shared", "-fPIC", "-o", root / "mincore.so"
-    subprocess.run(["aarch64-linux-gnu-gcc", *flags, HERE / "mincore.c"], check=True)
-    (root / "etc/ld.so.preload").write_text("/mincore.so\n")
-    return root
-
-
 def read_skipped(page_size, known):
     """Gives the reason for each test that cannot run with this page size."""
     skipped = {}
@@ -75,7 +62,8 @@ def list_tests(program):
 def run_suite(program, tests, skipped):
     left_out = [name for name in tests if name in skipped]
     choice = ["--filter", f"!({'|'.join(left_out)})"] if left_out else []
-    return subprocess.run([program, "--timeout", "900", *choice]).returncode == 0
+    variables = os.environ | {"LD_PRELOAD": str(program.with_name("mincore.so"))}
+    return subprocess.run([program, "--timeout", "900", *choice], env=variables).returncode == 0
 
 
 def run_front_tests(build, skipped):
@@ -83,8 +71,11 @@ def run_front_tests(build, skipped):
     compilers = build / "compilers"
     compilers.mkdir(exist_ok=True)
     for name, real in ("cc", "gcc"), ("c++", "g++"):
-        (compilers / name).unlink(missing_ok=True)
-        (compilers / name).symlink_to(shutil.which(f"aarch64-linux-gnu-{real}"))
+        # They set LD_PRELOAD themselves, so here mincore.so is linked.
+        (compilers / name).write_text(
+            f'#!/bin/sh\nexec aarch64-linux-gnu-{real} "$@" -Wl,--no-as-needed "{build}/mincore.so"'
+        )
+        (compilers / name).chmod(0o755)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
     command += [f"--deselect={name}" for name in skipped if "::" in name]
     command += ["tests/malloc/test_calls.py", "tests/malloc/test_moments.py"]
@@ -96,7 +87,9 @@ def main(build, *suites):
     make_programs_runnable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     build = Path(build).resolve()
-    os.environ["QEMU_LD_PREFIX"] = str(make_root(build))
+    os.environ["QEMU_LD_PREFIX"] = str(build / "sysroot")
+    flags = "-D_GNU_SOURCE", "-O2", "-shared", "-fPIC", "-o", build / "mincore.so"
+    subprocess.run(["aarch64-linux-gnu-gcc", *flags, HERE / "mincore.c"], check=True)
     # Otherwise a child of a busy process can hang on a lock inside the emulator's GLib.
     os.environ["G_SLICE"] = "always-malloc"
     tests = {suite: list(list_tests(build / f"tensalloc-{suite}")) for suite in suites}

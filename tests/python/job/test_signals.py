@@ -10,9 +10,11 @@ import pytest
 MIB = 2**20
 
 WAITS = """
-    import os, sys, numpy
+    import os, select, sys, numpy
     kept = numpy.ones(50 << 17)
     print(os.getpid(), flush=True)
+    # Python runs no handler for a signal that comes just before a read that blocks.
+    while not select.select([0], [], [], 0.1)[0]: pass
     sys.stdin.readline()
     more = numpy.ones(50 << 17)
 """
