@@ -1,9 +1,7 @@
 /* A follower's figures of the present moment. */
 #include "tests/tracking/fixture.h"
 
-#include <pthread.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 static char path[] = "/tmp/tensalloc-current-XXXXXX";
@@ -92,21 +90,4 @@ Test(current, it_leaves_out_all_that_grows_with_the_run) {
     CHECK(report_take_current(&report, &ta_trace_follower_profile(follower)->analysis));
     const struct device_report *cpu = &report.devices[0];
     CHECK(!cpu->steps && !cpu->points && !cpu->ops && !cpu->largest.items && !cpu->advice);
-}
-
-static void *unlock_soon(void *unused) {
-    usleep(2000);
-    flock(file, LOCK_UN);
-    return unused;
-}
-
-Test(current, a_reader_that_tries_the_lock_does_not_keep_a_trace_from_starting) {
-    /* On a loaded machine the thread may hold the lock for longer than a trace waits. */
-    for (int tries = 0; !profile && tries < 20; tries++) {
-        pthread_t reader;
-        CHECK(flock(file, LOCK_SH) == 0 && pthread_create(&reader, NULL, unlock_soon, NULL) == 0);
-        profile = begin_tracing();
-        pthread_join(reader, NULL);
-    }
-    CHECK(profile);
 }

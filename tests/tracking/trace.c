@@ -295,6 +295,10 @@ static bool is_locked(const char *name) {
     int file = open(name, O_RDONLY | O_NONBLOCK);
     CHECK(file >= 0);
     bool locked = flock(file, LOCK_SH | LOCK_NB) != 0;
+    /* A trace's two locks come and go together. */
+    struct flock range = {.l_type = F_RDLCK};
+    CHECK(fcntl(file, F_OFD_GETLK, &range) == 0);
+    CHECK(strcmp(name, path) != 0 || (range.l_type == F_WRLCK) == locked);
     close(file);
     return locked;
 }

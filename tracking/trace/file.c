@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 /* ---- Opening ---- */
@@ -17,23 +16,23 @@ static int open_flags(const struct trace_file *file) {
     return (file->is_regular ? O_RDWR : O_WRONLY) | O_CLOEXEC | O_NOCTTY;
 }
 
+/* A reader can learn of a flock only by taking it, which could keep a job from starting. It can ask
+ * about this second lock, which lasts exactly as long, without taking anything. */
+static void set_range_lock(const struct trace_file *file, short type) {
+    (void)fcntl(file->descriptor.number, F_OFD_SETLK, &(struct flock){.l_type = type});
+}
+
 /* On a file system without locks, the trace goes without. */
 static int lock(const struct trace_file *file) {
-    enum { TRIES = 250 };
-    int number = file->descriptor.number;
-    for (int i = 0; i < TRIES; i++) {
-        if (!file->takes_lock || flock(number, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
-            return 0;
-        }
-        if (flock(number, LOCK_SH | LOCK_NB) != 0) {
-            return FILE_HAS_TRACE;
-        }
-        /* A reader takes a shared lock for a moment to learn whether a trace has a writer. That
-         * must not keep a job from starting. */
-        flock(number, LOCK_UN);
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    if (!file->takes_lock) {
+        return 0;
     }
-    return FILE_HAS_OTHER_OUTPUT;
+    if (flock(file->descriptor.number, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+        set_range_lock(file, F_WRLCK);
+        return 0;
+    }
+    return flock(file->descriptor.number, LOCK_SH | LOCK_NB) == 0 ? FILE_HAS_OTHER_OUTPUT
+                                                                  : FILE_HAS_TRACE;
 }
 
 /* A mapping keeps a file open when its descriptor is closed. So its lock stays, and no new file
@@ -99,6 +98,7 @@ static bool reopen(struct trace_file *file) {
     /* This is refused where the pin still holds our first lock, which serves as well. */
     if (file->takes_lock) {
         flock(file->descriptor.number, LOCK_EX | LOCK_NB);
+        set_range_lock(file, F_WRLCK);
     }
     return true;
 }
@@ -128,6 +128,7 @@ void trace_file_abandon(struct trace_file *file) {
 void trace_file_close(struct trace_file *file) {
     /* Closing alone would leave it locked while a new child has yet to close its copy. */
     if (descriptor_is_ours(&file->descriptor)) {
+        set_range_lock(file, F_UNLCK);
         flock(file->descriptor.number, LOCK_UN);
     }
     trace_file_abandon(file);

@@ -1,7 +1,8 @@
 /* The file of a trace, which is opened again if the program closes its descriptor.
  *
  * A regular file or a pipe is locked with flock(LOCK_EX). That is how every other output of
- * tensalloc, in any process, knows to leave it alone. They hold LOCK_SH while they write. */
+ * tensalloc, in any process, knows to leave it alone. They hold LOCK_SH while they write. It
+ * also has an F_OFD_SETLK lock, for readers to ask about. */
 #ifndef TRACKING_TRACE_FILE_H
 #define TRACKING_TRACE_FILE_H
 

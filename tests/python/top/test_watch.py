@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+import tensalloc
 from tensalloc._command.top.history import History, highest_levels
-from tensalloc._command.top.process import RSS, State
+from tensalloc._command.top.process import RSS, State, has_writer
 from tensalloc._command.top.watch import MOST_STOPPED, Watch
 
 JOB = "-m", "tensalloc", "profile", "--no-malloc", "--trace", "run.trace"
@@ -110,12 +111,24 @@ def test_damage_stops_the_figures_and_is_not_read_again(watch, service):
     assert only(watch).state is State.BROKEN
 
 
+def test_a_job_can_start_while_top_is_asking_for_the_lock(watch, monkeypatch):
+    def start_job(*statuses):
+        with tensalloc.profile(trace="run.trace"):
+            seen.append(has_writer("run.trace"))
+        return samestat(*statuses)
+
+    seen, samestat = [], os.path.samestat
+    Path("run.trace").touch()
+    monkeypatch.setattr(os.path, "samestat", start_job)  # which is called with the file open
+    assert (has_writer("run.trace"), seen) == (False, [True])
+
+
 def test_without_locks_only_growth_shows_that_it_runs(watch, service, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
     writer = service()
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(fcntl, "fcntl", refuse)
     assert only(watch).state is State.UNKNOWN
     writer.do("churn(1)")
     assert [only(watch).state for _ in range(2)] == [State.RUNNING, State.UNKNOWN]

@@ -6,6 +6,7 @@ import enum
 import fcntl
 import json
 import os
+import struct
 import time
 from collections.abc import Mapping
 
@@ -15,6 +16,8 @@ from tensalloc._command.top.history import History, Sample
 
 _FIRST_RECORD = 24  # the header and the first seal come before it
 _HEAD_BYTES = 1024
+_F_OFD_GETLK = 36  # a Python that was built with old headers lacks the name
+_RANGE_LOCK = struct.Struct("hhqqi4x")  # struct flock
 
 # A device and "live" or "reserved", or else RSS.
 Series = tuple[str, str]
@@ -60,16 +63,17 @@ class Process:
 def has_writer(path: str) -> bool | None:
     """Say whether a process holds the trace's lock, or return None if that cannot be known.
 
-    Unlike a pid, the lock means the same in another container or on another host.
+    Unlike a pid, the lock means the same in another container or on another host. This only
+    asks: holding a lock even for a moment could keep a job from starting.
     """
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            found = fcntl.fcntl(file, _F_OFD_GETLK, _RANGE_LOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0))
+            if _RANGE_LOCK.unpack(found)[0] != fcntl.F_UNLCK:
+                return True
             # A writer that has just put a new file under this name has let go of the old one.
             if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
                 return False
-    except BlockingIOError:
-        return True
     except OSError:
         return None
     return has_writer(path)
