@@ -246,6 +246,7 @@ void ta_profile_end(ta_profile *profile) {
             output_close(&profile->trace->output);
         }
         unlist(profile);
+        scope_stacks_forget(profile);
         producers_follow_profiles();
         if (!profile_now()) {
             scope_stacks_clear(false);

@@ -14,7 +14,8 @@
 struct ta_scope {
     /* By the column of each profile; retained, or NULL. Those of an ended profile are closed. */
     struct scope *scopes[MAX_ACTIVE_PROFILES];
-    bool attached; /* it joined the scopes, and is not the one to close them */
+    unsigned count; /* of those that are not NULL */
+    bool attached;  /* it joined the scopes, and is not the one to close them */
     struct ta_scope *below;
     struct ta_scope **link; /* what points at it; NULL once off the stack */
 };
@@ -58,6 +59,23 @@ void scope_stacks_clear(bool forked) {
             stack->thread = os_kernel_thread_id();
         } else {
             clear_stack(stack);
+        }
+    }
+}
+
+/* For a profile that has ended. */
+static void drop_scope(ta_scope *handle, size_t column) {
+    if (handle->scopes[column]) {
+        scope_release(NULL, handle->scopes[column]);
+        handle->scopes[column] = NULL;
+        handle->count--;
+    }
+}
+
+void scope_stacks_forget(const ta_profile *ended) {
+    for (const struct stack *stack = stacks; stack; stack = stack->next) {
+        for (ta_scope *handle = stack->top; handle; handle = handle->below) {
+            drop_scope(handle, ended->column);
         }
     }
 }
@@ -151,16 +169,15 @@ static ALWAYS_INLINE ta_scope *take_spare_handle(const struct stack *stack, scop
         return NULL;
     }
     ta_scope *handle = spare_handles;
-    bool has_scope = false;
     FOR_EACH_ACTIVE(profile) {
         struct scope *scope = find(profile, stack, context);
         if (scope) {
             scope_retain(scope);
             handle->scopes[profile->column] = scope;
-            has_scope = true;
+            handle->count++;
         }
     }
-    if (!has_scope) {
+    if (handle->count == 0) {
         return NULL;
     }
     spare_handles = handle->below;
@@ -285,13 +302,8 @@ ta_scope *ta_scope_current(void) {
 }
 
 /* A thread may also have handles from before the profile began, which it does not see. */
-static bool is_seen_by(const ta_profile *profile, const ta_scope *handle) {
-    const struct scope *scope = handle->scopes[profile->column];
-    return scope && (scope->open || handle->attached);
-}
-
 static const ta_scope *first_seen_by(const ta_profile *profile, const ta_scope *handle) {
-    while (handle && !is_seen_by(profile, handle)) {
+    while (handle && !handle->scopes[profile->column]) {
         handle = handle->below;
     }
     return handle;
@@ -348,19 +360,20 @@ void ta_scope_end(ta_scope *scope) {
     }
     FOR_EACH_ACTIVE(profile) {
         struct scope *ending = scope->scopes[profile->column];
-        if (ending && !scope->attached && ending->open) {
+        if (UNLIKELY(!ending)) {
+            continue;
+        }
+        if (!scope->attached && ending->open) {
             clock_read_for_trace(profile);
             analysis_close(&profile->analysis, ending);
             TRACE(profile, RECORD_CLOSE, scope_field(ending));
         }
         scope_release(&profile->analysis, ending);
         scope->scopes[profile->column] = NULL;
+        scope->count--;
     }
-    for (size_t column = 0; column < MAX_ACTIVE_PROFILES; column++) {
-        if (UNLIKELY(scope->scopes[column])) {
-            scope_release(NULL, scope->scopes[column]);
-            scope->scopes[column] = NULL;
-        }
+    for (size_t column = 0; UNLIKELY(scope->count > 0); column++) {
+        drop_scope(scope, column);
     }
     if (profile_now()) {
         scope->below = spare_handles;

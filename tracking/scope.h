@@ -11,6 +11,10 @@ struct scope *current_scope(const ta_profile *profile);
  * is left. Handles stay valid. */
 void scope_stacks_clear(bool forked);
 
+/* Takes the scopes of a profile that has ended out of every thread's stack, so that the next one in
+ * its column does not take them for its own. */
+void scope_stacks_forget(const ta_profile *ended);
+
 /* For when the last active profile has ended. */
 void scope_free_spare_handles(void);
 

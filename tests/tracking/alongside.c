@@ -1,6 +1,7 @@
 /* Profiles that overlap must each have the figures that they have alone. */
 #include "tests/tracking/fixture.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <tensalloc/observed.h>
 #include <unistd.h>
@@ -142,6 +143,40 @@ Test(alongside, there_is_room_for_three_and_one_other) {
         cr_assert_not_null(all[i]);
         ta_profile_free(all[i]);
     }
+}
+
+static void *run_an_op(void *barrier) {
+    ta_scope *running = op("running");
+    pthread_barrier_wait(barrier);
+    pthread_barrier_wait(barrier);
+    ta_scope_end(running);
+    return NULL;
+}
+
+Test(alongside, a_thread_is_no_worker_for_a_scope_of_an_ended_profile, .fini = free_profile) {
+    allocator = ta_profiled_new(ta_host());
+    ta_profile *lasting = ta_profile_begin(NULL);
+    ta_profile *earlier = begin_alongside(NULL);
+    ta_scope *old = user("old");
+    ta_scope *attached = ta_scope_attach(old);
+    ta_profile_free(earlier);
+    profile = begin_alongside(NULL);
+
+    pthread_barrier_t barrier;
+    pthread_t thread;
+    CHECK(pthread_barrier_init(&barrier, NULL, 2) == 0);
+    CHECK(pthread_create(&thread, NULL, run_an_op, &barrier) == 0);
+    pthread_barrier_wait(&barrier);
+    ta_scope *joined = ta_scope_attach_running();
+    give(take(100));
+    ta_scope_end(joined);
+    pthread_barrier_wait(&barrier);
+    pthread_join(thread, NULL);
+
+    ta_scope_end(attached);
+    ta_scope_end(old);
+    ta_profile_free(lasting);
+    cr_assert_eq(held_by(TA_LABEL_NONE, "running"), 100);
 }
 
 static void churn_or_overlap(size_t index, void *finished) {
