@@ -159,19 +159,16 @@ bool producer_count_older(struct producer *producer, ta_profile *profile, struct
     return number != NO_BUFFER;
 }
 
-static ALWAYS_INLINE bool count_allocation_in(ta_profile *profile, const struct producer *producer,
-                                              struct buffer *buffer) {
-    struct device *device = device_in(profile, producer);
+/* Returns the buffer's number in that profile, or NO_BUFFER if there is no memory. */
+static ALWAYS_INLINE size_t count_allocation_in(ta_profile *profile, struct device *device,
+                                                size_t size, ta_source source) {
     struct scope *scope = current_scope(profile);
-    size_t size = buffer->requested;
     clock_read_if_due(profile, device);
-    size_t number = analysis_allocate(&profile->analysis, device, scope, size, producer->source);
-    buffer_set_number(buffer, profile->column, number);
-    if (UNLIKELY(number == NO_BUFFER)) {
-        return false;
+    size_t number = analysis_allocate(&profile->analysis, device, scope, size, source);
+    if (LIKELY(number != NO_BUFFER)) {
+        TRACE(profile, RECORD_ALLOCATE, device->number, size, scope_field(scope), source);
     }
-    TRACE(profile, RECORD_ALLOCATE, device->number, size, scope_field(scope), producer->source);
-    return true;
+    return number;
 }
 
 static void count_miss_in(ta_profile *profile) {
@@ -183,7 +180,10 @@ static void count_miss_in(ta_profile *profile) {
 static NOINLINE void count_allocation_or_miss(const struct producer *producer,
                                               struct buffer *buffer) {
     FOR_EACH_ACTIVE(profile) {
-        if (!count_allocation_in(profile, producer, buffer)) {
+        size_t number = count_allocation_in(profile, device_in(profile, producer),
+                                            buffer->requested, producer->source);
+        buffer_set_number(buffer, profile->column, number);
+        if (number == NO_BUFFER) {
             count_miss_in(profile);
         }
     }
@@ -197,39 +197,50 @@ bool producer_count_allocation(struct producer *producer, struct buffer *buffer)
         }
         /* What one profile has counted cannot be taken back if the next has no memory. */
         count_allocation_or_miss(producer, buffer);
-    } else if (UNLIKELY(!count_allocation_in(profile_now(), producer, buffer))) {
-        return false;
+    } else {
+        buffer->number = count_allocation_in(profile_now(), producer->device, buffer->requested,
+                                             producer->source);
+        if (UNLIKELY(buffer->number == NO_BUFFER)) {
+            return false;
+        }
     }
     count_traffic(buffer->requested);
     return true;
 }
 
-static ALWAYS_INLINE void count_free(const struct buffer *buffer) {
-    assert(profiler_is_entered() && profile_now());
+static ALWAYS_INLINE void count_free_in(ta_profile *profile, size_t number, size_t size) {
+    if (LIKELY(is_counted(number))) {
+        const struct device *device = profile->analysis.buffers[number].device;
+        sample_before_free(profile, device, size);
+        clock_read_if_due(profile, device);
+        analysis_free(&profile->analysis, number);
+        TRACE(profile, RECORD_FREE, number);
+    } else if (number == LEFT_OUT) {
+        profile->sampler.left_out -= size;
+    }
+}
+
+static NOINLINE void count_free_in_each(const struct buffer *buffer) {
     FOR_EACH_ACTIVE(profile) {
-        size_t number = buffer_number(buffer, profile->column);
-        if (LIKELY(is_counted(number))) {
-            const struct device *device = profile->analysis.buffers[number].device;
-            sample_before_free(profile, device, buffer->requested);
-            clock_read_if_due(profile, device);
-            analysis_free(&profile->analysis, number);
-            TRACE(profile, RECORD_FREE, number);
-        } else if (number == LEFT_OUT) {
-            profile->sampler.left_out -= buffer->requested;
-        }
+        count_free_in(profile, buffer_number(buffer, profile->column), buffer->requested);
+    }
+}
+
+void producer_count_free(const struct buffer *buffer) {
+    assert(profiler_is_entered() && profile_now());
+    if (UNLIKELY(number_rows)) {
+        count_free_in_each(buffer);
+        number_rows_remove(buffer);
+    } else {
+        count_free_in(profile_now(), buffer->number, buffer->requested);
     }
     count_traffic(buffer->requested);
 }
 
-void producer_count_free(const struct buffer *buffer) {
-    count_free(buffer);
-    if (UNLIKELY(number_rows)) {
-        number_rows_remove(buffer);
-    }
-}
-
 void producer_count_resize(struct producer *producer, struct buffer *buffer, size_t size) {
-    count_free(buffer);
+    assert(profiler_is_entered() && profile_now());
+    count_free_in_each(buffer);
+    count_traffic(buffer->requested);
     buffer->requested = size;
     count_allocation_or_miss(producer, buffer);
     count_traffic(size);

@@ -398,15 +398,19 @@ bool analysis_next_at_peak(const struct analysis *analysis, const struct device 
 
 /* ---- The process ---- */
 
+static NOINLINE void take_readings(struct analysis *analysis, uint64_t until) {
+    for (struct device *device = analysis->devices; device; device = device->next) {
+        struct reading reading = device_reading(device, analysis_now(analysis), until);
+        readings_add(&device->readings, &reading);
+    }
+}
+
 void analysis_set_time(struct analysis *analysis, uint64_t time) {
     if (time <= analysis->time) {
         return;
     }
     if (UNLIKELY(reading_is_due(analysis->time, time))) {
-        for (struct device *device = analysis->devices; device; device = device->next) {
-            struct reading reading = device_reading(device, analysis_now(analysis), time);
-            readings_add(&device->readings, &reading);
-        }
+        take_readings(analysis, time);
     }
     analysis->time = time;
 }

@@ -2,14 +2,6 @@
 
 #include <assert.h>
 
-/* The period is a power of two: about a millisecond, or the shortest that has fewer than
- * MAX_READINGS multiples up to `time`. */
-static int period_bits(uint64_t time) {
-    return 64 - __builtin_clzll(time / MAX_READINGS | ((1U << 20) - 1));
-}
-
-bool reading_is_due(uint64_t from, uint64_t to) { return (from ^ to) >> period_bits(to) != 0; }
-
 /* Keeps the readings that have a multiple of the period in their time. */
 static void thin(struct readings *readings, int bits) {
     size_t kept = 0;
@@ -28,7 +20,7 @@ static void thin(struct readings *readings, int bits) {
 
 void readings_add(struct readings *readings, const struct reading *reading) {
     if (readings->count == MAX_READINGS) {
-        thin(readings, period_bits(reading->until));
+        thin(readings, reading_period_bits(reading->until));
     }
     assert(readings->count < MAX_READINGS);
     struct reading *added = &readings->items[readings->count++];

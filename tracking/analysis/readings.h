@@ -8,7 +8,7 @@
 
 #include "tracking/analysis/history.h"
 
-enum { MAX_READINGS = 512 };
+enum { MAX_READINGS = 512, FIRST_PERIOD_BITS = 20 };
 
 /* The level did not change from the point's time to `until`. Its `reserved` is of that time. */
 struct reading {
@@ -23,8 +23,17 @@ struct readings {
     struct reading items[MAX_READINGS];
 };
 
+/* The period is a power of two: about a millisecond, or the shortest that has fewer than
+ * MAX_READINGS multiples up to `time`. */
+static inline int reading_period_bits(uint64_t time) {
+    return 64 - __builtin_clzll(time / MAX_READINGS | ((1U << FIRST_PERIOD_BITS) - 1));
+}
+
 /* Whether the clock passes a multiple of the period on its way between two times. */
-bool reading_is_due(uint64_t from, uint64_t to);
+static inline bool reading_is_due(uint64_t from, uint64_t to) {
+    return UNLIKELY((from ^ to) >> FIRST_PERIOD_BITS != 0) &&
+           (from ^ to) >> reading_period_bits(to) != 0;
+}
 
 /* Takes a reading that is due. Its roles are filled in here. */
 void readings_add(struct readings *readings, const struct reading *reading);
