@@ -6,7 +6,6 @@ runs the rest of the cell as it runs any other, and the profile ends with the ce
 """
 
 import ast
-import shutil
 from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, magics_class
@@ -14,10 +13,12 @@ from IPython.core.magic_arguments import argument, magic_arguments, parse_argstr
 from IPython.display import display
 
 from tensalloc._alongside import install_frameworks, profile_alongside
+from tensalloc._command.layout import Layout
+from tensalloc._command.text import STDOUT
 from tensalloc._profile import GROUPINGS, profile
 
 _CALL = "get_ipython().run_cell_magic('tensalloc', "  # what IPython has made of the cell
-_WIDTH_IN_NOTEBOOK = 100
+_NO_TERMINAL = -1  # for a descriptor
 
 
 class _Text:
@@ -48,6 +49,7 @@ class TensallocMagics(Magics):  # type: ignore[misc]  # IPython is not among the
     @magic_arguments()  # type: ignore[untyped-decorator]
     @argument("--table", action="store_true", help="show the text table, and not the page")  # type: ignore[untyped-decorator]
     @argument("--by", choices=GROUPINGS, help="show the table, with the peak grouped by this")  # type: ignore[untyped-decorator]
+    @argument("--all", action="store_true", help="show the table, with every list in full")  # type: ignore[untyped-decorator]
     @cell_magic  # type: ignore[untyped-decorator]
     def tensalloc(self, line: str, cell: str) -> None:
         """Run the cell, and show which op and line hold how much memory."""
@@ -89,10 +91,10 @@ class TensallocMagics(Magics):  # type: ignore[misc]  # IPython is not among the
             return
         recording, self._recording = self._recording, None
         recording.__exit__()
-        in_terminal = not hasattr(self.shell, "kernel")
-        width = shutil.get_terminal_size().columns if in_terminal else _WIDTH_IN_NOTEBOOK
-        table = recording.table(width=width, by=self._options.by or "op").rstrip("\n")
-        wants_text = self._options.table or self._options.by
+        # A kernel's standard output may be the terminal in which its server was started.
+        layout = Layout.of(self._options, _NO_TERMINAL if hasattr(self.shell, "kernel") else STDOUT)
+        table = layout.table(recording, besides="\n").rstrip("\n")  # IPython adds a blank line
+        wants_text = self._options.table or self._options.by or self._options.all
         display(_Text(table) if wants_text else _Page(table, recording))
 
 

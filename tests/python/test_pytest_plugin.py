@@ -298,7 +298,7 @@ def test_a_limit_that_cannot_see_the_memory_says_so(tmp_path):
     notes = dict(re.findall(r"Not seen: (.*)\.\n  in test_it.py::(\w+)\n(?!  )", output))
     expected = {
         "any tensor or array, so the limit checked nothing": "test_nothing",
-        r"6\d\.\d+ MiB of RSS, which would have passed the limit": "test_objects",
+        r"6\d\.\d+ MiB of RSS, which would have exceeded the limit": "test_objects",
         "child processes": "test_child",
         "JAX, which `tensalloc profile` would see": "test_libraries",
         "torch, in which tensalloc could not be installed: .+": "test_libraries",

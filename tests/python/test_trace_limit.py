@@ -122,7 +122,9 @@ def test_a_killed_service_leaves_its_peak_and_its_leak(call, write, tmp_path, na
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as service:
         try:
             assert service.stdout.readline() == b"served\n"
-            wait_for((tmp_path / "run.trace").exists)
+            # A supervisor first links the short trace that the front began as Python started.
+            trace = tmp_path / "run.trace"
+            wait_for(lambda: trace.exists() and trace.stat().st_size > LIMIT // 2)
         finally:
             service.kill()
         service.stdout.read()  # which ends when the job's process has died too

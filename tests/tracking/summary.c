@@ -46,7 +46,7 @@ Test(summary, a_buffer_has_one_op_row_however_deep_it_was_made) {
     take_nested((const char *[]){ENGINE "MmBackward0", "MmBackward0", "mm", "empty"}, 4, 8 * MIB);
     give(take_in("empty", "train.py:1", MIB));
     char *text = summary(0);
-    assert_in_order(text, (const char *[]){"cpu: peak 9.0 MiB", "outermost op",
+    assert_in_order(text, (const char *[]){"cpu: peak 9.0 MiB", "op, in one call",
                                            "\nMmBackward0             8.0 MiB",
                                            "\nempty                   1.0 MiB", NULL});
     CHECK(!strstr(text, "\nmm") && !strstr(text, "evaluate_function"));
@@ -119,7 +119,7 @@ Test(summary, it_opens_with_the_answer_and_fits_any_screen) {
             CHECK(strncmp(text, "cpu: peak ", strlen("cpu: peak ")) == 0);
             assert_in_order(text, (const char *[]){"grew by", "by role", "largest at the peak",
                                                    "keeps growing", "Still growing", NULL});
-            CHECK(lines < 50 || strstr(text, "outermost op"));
+            CHECK(lines < 50 || strstr(text, "op, in one call"));
             for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
                 CHECK(name_columns(line) <= width);
             }
@@ -166,6 +166,29 @@ Test(summary, a_failure_that_ended_the_run_comes_first) {
     assert_in_order(text, (const char *[]){"cpu: peak", "cpu: a request for", "went on",
                                            "alive at the peak", NULL});
     free(text);
+}
+
+Test(summary, a_loop_within_one_or_two_steps_does_not_show_that_nothing_grows) {
+    for (size_t step = 0; step < 2; step++) {
+        for (size_t weight = 0; weight < 20; weight++) {
+            give(take_in("update", "train.py:3", MIB));
+        }
+        take_in("clone", "train.py:4", 16 * MIB);
+        ta_profile_step(profile);
+        assert_has(summary(0), "Not checked for growth: tracked");
+    }
+    for (size_t call = 0; call < 200; call++) {
+        give(take_in("infer", "train.py:9", MIB));
+    }
+    assert_lacks(summary(0), "Not checked for growth: tracked");
+}
+
+Test(summary, a_large_buffer_from_before_the_profile_says_so) {
+    ta_profile_free(profile);
+    void *older = take(MIB);
+    profile = ta_profile_begin(NULL);
+    DESCRIBE(older, .role = "input");
+    assert_has(summary(0), "1.0 MiB  input, from before the profile\n");
 }
 
 Test(summary, sizes_of_gibibytes_have_four_digits) {

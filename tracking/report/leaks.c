@@ -139,15 +139,23 @@ static bool is_too_short_to_tell(const struct analysis *analysis, const struct d
     return analysis->is_imported && (has_few_steps || growth <= device->older_freed);
 }
 
+/* What follows the last step may be only a step that has not ended, whose buffers pile up. */
+static bool has_left_its_steps(const struct device *device, size_t steps) {
+    return device->last_serial - device->step_serial > 2 * (device->step_serial / steps);
+}
+
 /* `step` is 0 for the whole run, or else the last step, for what came after it. */
 static void judge_calls(struct device_report *out, const struct analysis *analysis,
                         const struct device *device, size_t step) {
+    /* A loop within one or two steps, as over an optimizer's weights, says nothing of what each
+     * step leaves behind. */
+    bool loops_can_tell = analysis->steps == 0 || has_left_its_steps(device, analysis->steps);
     uint64_t last_loop = 0;
     for (name_id id = 0; id < device->origin_count; id++) {
         const struct origin_row *row = &device->origins[id];
         if (row->step == step && origin_is_loop(row)) {
             last_loop = max_size(last_loop, row->first.allocations);
-            out->has_repeated = true;
+            out->has_repeated |= loops_can_tell;
         }
     }
     struct progress now = device_progress(device, &analysis->coverage);
@@ -168,11 +176,6 @@ static void judge_calls(struct device_report *out, const struct analysis *analys
             leak->per_unit = verdict.per_call;
         }
     }
-}
-
-/* What follows the last step may be only a step that has not ended, whose buffers pile up. */
-static bool has_left_its_steps(const struct device *device, size_t steps) {
-    return device->last_serial - device->step_serial > 2 * (device->step_serial / steps);
 }
 
 /* ---- What the searches for retainers found ---- */

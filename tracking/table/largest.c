@@ -61,7 +61,7 @@ static void write_briefly(struct table *table, const struct buffer_figures *buff
     char line[FACTS_BYTES];
     struct text facts = text_in(line, sizeof line);
     add_kind(&facts, buffer);
-    const char *op = buffer->op ? without_engine(buffer->op) : NULL;
+    const char *op = buffer->op ? without_engine(buffer->op) : "from before the profile";
     add_fact(&facts, "", buffer->name ? buffer->name : op);
     /* Under a trainer every buffer has the same line of the user's, and its module says more. */
     bool is_in_part = buffer->module && strchr(buffer->module, '.');
@@ -73,7 +73,7 @@ static void write_briefly(struct table *table, const struct buffer_figures *buff
             add_fact(&facts, lead, places[i]);
         }
     }
-    write_facts(table, facts.length > 0 ? line : "not described");
+    write_facts(table, line);
 }
 
 /* One line says what it is, and the rest where it was made. */
@@ -84,7 +84,7 @@ static void write_fully(struct table *table, const struct buffer_figures *buffer
     const char *owner = buffer->name ? buffer->name : buffer->module;
     bool is_owner_apart = owner && !has_room_for(table, &facts, "in ", owner);
     add_fact(&facts, buffer->name ? "" : "in ", is_owner_apart ? NULL : owner);
-    write_facts(table, facts.length > 0 ? line : "not described");
+    write_facts(table, line);
     write_more_facts(table, is_owner_apart ? owner : "");
 
     facts = text_in(line, sizeof line);
@@ -98,17 +98,18 @@ static void write_fully(struct table *table, const struct buffer_figures *buffer
     write_more_facts(table, line);
 }
 
-/* Sizes alone would add little to the list by op, so this is left out until one is described. */
+/* Sizes alone would add little to the list by op. So this is left out until a buffer is described
+ * or, in the full table, has a line. */
 void write_largest(struct table *table, const struct device_report *device, size_t rows) {
     const struct buffer_figures *buffers = device->folded.items;
     size_t shown = 0;
-    bool any_described = false;
+    bool says_more = false;
     for (; shown < min_size(device->folded.count, rows) &&
            !is_too_small(table, device, buffers[shown].bytes * buffers[shown].count);
          shown++) {
-        any_described |= is_described(&buffers[shown]);
+        says_more |= is_described(&buffers[shown]) || (!table->is_summary && buffers[shown].line);
     }
-    if (!any_described) {
+    if (!says_more) {
         return;
     }
     text_printf(&table->out, "\nlargest at the peak\n");
@@ -119,6 +120,7 @@ void write_largest(struct table *table, const struct device_report *device, size
             text_printf(&table->out, "%*s", COUNT_COLUMNS, "");
         }
         write_size(table, buffers[i].bytes);
-        (table->is_summary ? write_briefly : write_fully)(table, &buffers[i]);
+        bool is_brief = table->is_summary || !is_described(&buffers[i]);
+        (is_brief ? write_briefly : write_fully)(table, &buffers[i]);
     }
 }

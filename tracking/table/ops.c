@@ -34,7 +34,10 @@ static void write_figures(struct table *table, const struct call_figures *figure
     write_size(table, figures->retained);
 }
 
-static void write_headings_of_figures(struct table *table) {
+static void write_headings(struct table *table, const char *names, bool with_calls) {
+    text_printf(&table->out, "\n");
+    write_name(table, names);
+    text_printf(&table->out, "%*s", with_calls ? CALLS_COLUMNS : 0, with_calls ? "calls" : "");
     text_printf(&table->out, "%*s%*s%*s", SIZE_COLUMNS, "peak", SIZE_COLUMNS, "scratch",
                 SIZE_COLUMNS, "retained");
 }
@@ -46,11 +49,11 @@ void write_ops(struct table *table, const struct device_report *device, size_t r
     }
     bool knows_calls = !table->report->is_imported;
     bool with_total = table_shows_totals(table) || !knows_calls;
-    text_printf(&table->out, "\n");
-    write_name(table, "op");
     if (knows_calls) {
-        text_printf(&table->out, "%*s", CALLS_COLUMNS, "calls");
-        write_headings_of_figures(table);
+        write_headings(table, "op", true);
+    } else {
+        text_printf(&table->out, "\n");
+        write_name(table, "op");
     }
     text_printf(&table->out, "%*s\n", with_total ? SIZE_COLUMNS : 0, with_total ? "total" : "");
     for (size_t i = 0; i < min_size(count, rows); i++) {
@@ -90,9 +93,7 @@ void write_outermost_ops(struct table *table, const struct device_report *device
             return;
         }
         if (!last) {
-            text_printf(&table->out, "\n");
-            write_name(table, "outermost op");
-            write_headings_of_figures(table);
+            write_headings(table, "op, in one call", false);
             text_printf(&table->out, "\n");
         }
         write_name(table, next->name);

@@ -90,7 +90,11 @@ void write_peak(struct table *table, const struct device_report *device) {
     }
     write_paragraph(&table->out, &line, table->width);
     if (!table->is_summary || device == main_device(table->report)) {
-        if (device->peak > 0) {
+        /* Outside a framework's ops, the line is the scope's name too. */
+        const char *own_line = device->peak_labels[TA_LABEL_LINE - 1];
+        bool is_only_line = own_line && device->peak_op.count == 1 &&
+                            strcmp(device->peak_op.names[0], own_line) == 0;
+        if (device->peak > 0 && !is_only_line) {
             write_path(table, device->peak_op);
         }
         write_labels(table, device->peak_labels);
@@ -213,7 +217,7 @@ void write_blocks_and_sources(struct table *table, const struct device_report *d
 void write_advice(struct table *table, const struct device_report *device, size_t rows) {
     char bytes[ADVICE_BYTES];
     struct text paragraph = text_in(bytes, sizeof bytes);
-    if (device->advice_count > 0) {
+    if (min_size(device->advice_count, rows) > 0) {
         text_printf(&table->out, "\n%*s%*s  ", SIZE_COLUMNS, "saves", SIZE_COLUMNS, "new peak");
         text_printf(&paragraph, "what to change first, each by itself, as predicted");
         write_hanging(&table->out, &paragraph, 2 * SIZE_COLUMNS + 2, table->width);

@@ -15,19 +15,20 @@ struct plan {
 static const struct plan plans[] = {
     {8, 6, 6, 4, 12, 12}, {8, 5, 4, 4, 8, 8}, {6, 5, 3, 3, 6, 6}, {6, 4, 3, 3, 4, 4},
     {6, 4, 2, 3, 3, 3},   {5, 3, 2, 2, 3, 2}, {5, 3, 2, 2, 3, 0}, {5, 3, 1, 2, 0, 0},
-    {4, 2, 1, 1, 0, 0},   {3, 1, 1, 1, 0, 0},
+    {4, 2, 1, 1, 0, 0},   {3, 1, 1, 1, 0, 0}, {3, 0, 1, 0, 0, 0},
 };
 
 static void write_lists(struct table *table, const struct device_report *device, struct plan plan) {
     const struct report *report = table->report;
     /* Whoever chose a grouping wants that list most, and without roles it is the answer. */
     if (table->group_by != TA_LABEL_NONE) {
+        plan.roles = plan.holders > 0 ? plan.roles : 0;
         plan.holders = max_size(plan.holders + plan.ops, 4);
         plan.ops = 0;
     } else if (ran_out(device)) {
         plan.holders = 0; /* the failure has its own list of them */
     } else if (!has_roles(device)) {
-        plan.holders = max_size(plan.holders, 3);
+        plan.holders = max_size(plan.holders, plan.largest > 1 ? 3 : 1);
     }
     table_fit_names(table, device, max_size(plan.holders, plan.leaks));
     write_roles(table, device, plan.roles);

@@ -23,7 +23,7 @@ def set_up(
         if _adapters.any_installed() or _native.malloc_is_served():
             whose = "" if rank is None else f" of rank {rank}"
             heading = f"The report{whose}{heading}:\n\n" if whose or heading else ""
-            write_stderr(f"\n{heading}{layout.table(recording, besides=heading)}")
+            write_stderr(f"\n{heading}{layout.table(recording, besides=heading)}{layout.hint}")
 
     def finish() -> None:
         _native.stop_monitor()

@@ -93,9 +93,9 @@ class Job:
             number = "" if rank.number is None else str(rank.number)
             rows.append([rank.trace, number, str(rank.step_count), *peaks])
         text += columns(rows, width=layout.width, most_rows=layout.rows(_RANKS_SHOWN))
-        return f"{text}\n{self._differences_text(layout)}\nThe report of {name}:\n"
+        return f"{text}\n{self.differences_text(layout)}\nThe report of {name}:\n"
 
-    def _differences_text(self, layout: Layout) -> str:
+    def differences_text(self, layout: Layout) -> str:
         if not self._differences and not self._knows_op_peaks:
             return "No op differs in what it held at the peak. Their own peaks are unknown.\n"
         if not self._differences:

@@ -94,7 +94,7 @@ def _read_ranks(paths: list[str], layout: Layout) -> _Reading:
         raise SystemExit(2)
     job = Job(ranks) if len(traces) > 1 else None
     text = job.text(layout) if job else ""
-    text += layout.table(worst.recording, besides=text)
+    text += layout.table(worst.recording, besides=text) + layout.hint
     report = worst.report | (job.fields() if job else {})
     return _Reading(text, worst._replace(report=report), is_whole=len(ranks) == len(traces))
 

@@ -1,5 +1,8 @@
 // A job's processes, and its ranks.
 
+// A helper that ended before it was measured, such as `ldconfig`, would be an empty row.
+const wasMeasured = (process) => process.is_traced || process.peak_pss_bytes > 0;
+
 // Without the program's folder, which would be most of the line.
 const shortCommand = (command) => command.replace(/^\S*\//, "");
 
@@ -36,7 +39,7 @@ function showJob() {
     idColumn("pid", "pid"), idColumn("parent", "parent"), idColumn("rank", "rank"),
     sizeColumn("GPU peak", "peak_gpu_bytes"), sizeColumn("tracked peak", "peak_bytes"),
     sizeColumn("PSS", "peak_pss_bytes"), sizeColumn("copied", "copied_bytes"),
-  ], job.processes.map((each) => ({
+  ], job.processes.filter(wasMeasured).map((each) => ({
     ...each,
     command: shorten(shortCommand(each.command), 160),
     peak_bytes: each.is_traced ? each.peak_bytes : null,
@@ -67,6 +70,7 @@ function describeSubject() {
   const { job, rank, ranks } = report;
   const who = rank !== null ? `Rank ${rank}` : job?.worst_pid ? `Process ${job.worst_pid}` : "";
   if (ranks) return `${who || ranks[0].trace}, the worst of ${count(ranks.length)}`;
-  if (who && job?.process_count > 1) return `${who}, the worst of ${count(job.process_count)}`;
+  const measured = job ? job.process_count - job.processes.filter((p) => !wasMeasured(p)).length : 1;
+  if (who && measured > 1) return `${who}, the worst of ${count(measured)}`;
   return rank !== null ? who : "";
 }

@@ -89,5 +89,6 @@ def write_summary(terminal: pytest.TerminalReporter, measured: list[Figures]) ->
         wording.summary(measured, lists_peaks, lists_all=terminal.config.getoption("verbose") > 1)
     )
     reports = (report for reports in terminal.stats.values() for report in reports)
-    if any(name in getattr(each, "keywords", ()) for each in reports for name in _MEMRAY_MARKERS):
+    were_run = (each for each in reports if isinstance(each, pytest.TestReport))
+    if any(name in each.keywords for each in were_run for name in _MEMRAY_MARKERS):
         terminal.write(wording.BESIDE_MEMRAY)

@@ -3,8 +3,7 @@
 import itertools
 from typing import Any, TypedDict
 
-from tensalloc._command.text import columns, printable
-from tensalloc._native import format_size
+from tensalloc._command.text import columns, format_size, op_name, printable
 
 Json = dict[str, Any]
 
@@ -45,7 +44,7 @@ def figures(test: str, report: Json, limit: int | None) -> Figures:
         unexplained = (report["process"] or {}).get("unexplained_bytes", 0)
         counted = report["devices"]["cpu"]["peak_bytes"]
         if unexplained >= _LEAST_UNEXPLAINED and counted <= limit < counted + unexplained:
-            unseen.append(f"{format_size(unexplained)} of RSS, which would have passed the limit")
+            unseen.append(f"{format_size(unexplained)} of RSS, which would have exceeded the limit")
         elif not peaks:
             unseen.append("any tensor or array, so the limit checked nothing")
     return {"test": test, "limit": limit, "peaks": peaks, "unseen": unseen}
@@ -56,7 +55,7 @@ def _place(device: Json) -> str:
     scopes = device["peak_op"]
     paths = (site["path"] for site in device["sites_at_peak"])  # user's scopes, then the holder
     path = max((path for path in paths if path == scopes[: len(path)]), key=len, default=None)
-    op = path[-1] if path else None
+    op = op_name(path[-1]) if path else None
     line = device["peak_labels"]["line"]
     parts = [f"in {op}"] if op and op != line else []  # NumPy's ops are named by their lines
     return " ".join([*parts, f"at {line}"] if line else parts) or "outside any op"
@@ -81,10 +80,10 @@ def _excess(name: str, device: Json, limit: int) -> str:
     if device["live_at_peak"] != groups["line"]:
         lists["op"] = device["live_at_peak"]
     for grouping, default in ("role", "other"), ("source", "tensor"):
-        if any(holder["name"] != default for holder in groups[grouping]):
+        if any(holder["name"] not in (default, "(none)") for holder in groups[grouping]):
             lists[grouping] = groups[grouping]
     for grouping, holders in lists.items():
-        rows = [(holder["name"], format_size(holder["bytes"])) for holder in holders]
+        rows = [(op_name(holder["name"]), format_size(holder["bytes"])) for holder in holders]
         heading = f"alive at the peak, by {grouping}", "bytes"
         text += "\n" + columns([heading, *rows], width=_WIDTH, most_rows=_MOST_HOLDERS)
     return text

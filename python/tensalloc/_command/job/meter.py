@@ -47,7 +47,7 @@ class Meter:
         self.running: dict[int, Measured] = {}
         self.cost_of_poll = 0.0  # in seconds, without reading PSS
         self._ended: list[Measured] = []
-        self._peak_pss_bytes = 0
+        self.peak_pss_bytes = 0
         self._peak_shared_bytes = 0
         self._classified: set[int] = {os.getpid()}
         self._outsiders: set[int] = set()
@@ -70,9 +70,9 @@ class Meter:
         seen = [
             each for each in (*self._ended, *self.running.values()) if each.peak_anonymous_bytes
         ]
-        piled_up = self._peak_pss_bytes - self._pss_alone if self._processes_pile_up() else 0
+        piled_up = self.peak_pss_bytes - self._pss_alone if self._processes_pile_up() else 0
         history = list(self._history.readings)
-        return Measurements(self._peak_pss_bytes, self._peak_shared_bytes, piled_up, seen, history)
+        return Measurements(self.peak_pss_bytes, self._peak_shared_bytes, piled_up, seen, history)
 
     def _processes_pile_up(self) -> bool:
         """Say whether their number has risen in all but one part of the time since it first did."""
@@ -121,7 +121,7 @@ class Meter:
             self._most_at_once = count
             self._times_of_most.append(self._last_seen)
         if not self._times_of_most:
-            self._pss_alone = self._peak_pss_bytes
+            self._pss_alone = self.peak_pss_bytes
 
     def _possibly_copied(self) -> int:
         """Copy-on-write leaves the resident size as it was, and shows only in page faults."""
@@ -178,11 +178,11 @@ class Meter:
 
         again = rollups
         if len(rollups) > 1 and (
-            total("Pss", again) > self._peak_pss_bytes
+            total("Pss", again) > self.peak_pss_bytes
             or total("Pss_Shmem", again) > self._peak_shared_bytes
         ):
             again = {pid: procfs.proportional(pid) for pid in rollups}
-        self._peak_pss_bytes = max(self._peak_pss_bytes, total("Pss", again))
+        self.peak_pss_bytes = max(self.peak_pss_bytes, total("Pss", again))
         self._peak_shared_bytes = max(self._peak_shared_bytes, total("Pss_Shmem", again))
         if rollups:
             self._history.add(int(1000 * (time.monotonic() - self._began)), lesser("Pss", again))

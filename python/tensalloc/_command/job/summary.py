@@ -14,7 +14,7 @@ _NOTABLE_BYTES = 16 * 2**20
 # Any forked Python copies some tens of MiB, by counting references to its modules.
 _NOTABLE_COPY_BYTES = 64 * 2**20
 _PROCESSES_SHOWN = 4
-_FINDINGS_SHOWN = 4
+_FINDINGS_SHOWN = 3
 _SIZES_SHOWN = "peak_gpu_bytes", "peak_bytes", "peak_pss_bytes", "copied_bytes"
 # A process's own table ends so. The job's verdict follows, and says more.
 _VERDICT_OF_A_PROCESS = "\nNo growth was found in this process.\n"
@@ -92,7 +92,7 @@ class JobReport:
             why = "in which a request failed" if has_failed else "whose tracked peak is highest"
             opening += f"The report of process {pid}, {why}:\n"
         table = layout.table(self.worst.recording, besides=opening + findings)
-        return opening + table.removesuffix(_VERDICT_OF_A_PROCESS) + findings
+        return opening + table.removesuffix(_VERDICT_OF_A_PROCESS) + findings + layout.hint
 
     def timeline(self) -> Json:
         """Return the worst process's for the page, with the job's own history and sentences."""
@@ -175,6 +175,8 @@ class JobReport:
         table = columns([*zip(*used, strict=True)], width=layout.width, most_rows=most_rows)
         if self._left_out:
             table += f"{len(self._left_out)} smaller processes that have ended are left out.\n"
+        if self.ranks and layout.everything:
+            table += "\n" + Job(self.ranks).differences_text(layout)
         return text + table
 
     def _findings(self, most: int, most_of_a_process: int) -> list[str]:
@@ -182,9 +184,7 @@ class JobReport:
             return ["Nothing keeps growing."]
         if not self._has_overview and not self.warnings:
             return []  # its own table has said it all
-        lines = [
-            line for each in self._processes for line in _growth_lines(each, most_of_a_process)
-        ]
+        lines = list(_growth_lines(self._processes, most_of_a_process))
         if size := self._piled_up():
             lines.insert(0, f"Ever more processes run at once: {format_size(size)} more so far.")
         if len(lines) > most:
@@ -286,25 +286,30 @@ def _copied(trace: Traced, measured: Measured, parent: Measured | None) -> int |
     return max(0, min(inherited - measured.least_shared_bytes, measured.peak_private_bytes))
 
 
-def _growth_lines(process: Json, most_leaks: int) -> Iterable[str]:
-    who = f"Process {process['pid']}"
-    leaks = sorted(process["leaks"], key=lambda leak: -leak["growth_bytes"])
-    left_out = len(leaks[most_leaks:])
-    more = f" It has {left_out} smaller leak{'s' * (left_out > 1)} too." if left_out else ""
-    for leak in leaks[:most_leaks]:
-        held = f" {printable(_capitalized(leak['search']['summary']))}." if leak["search"] else ""
-        line = f" at {leak['line']}" if leak["line"] not in (None, leak["name"]) else ""
-        yield (
-            f"{who} keeps growing: {printable(op_name(leak['name']) + line)}, by "
-            f"{format_size(leak['bytes_per_step'])} a {leak['unit']}, to "
-            f"{format_size(leak['live_bytes'])}.{held}{more}"
-        )
-    for growth in process["growing"]:
-        size = format_size(growth["growth_bytes"])
-        if growth["memory"] == "copied":
-            yield f"{who} grew by copy-on-write: it no longer shares {size} with its parent."
-        elif growth["memory"] != "tracked":
-            yield f"{who} keeps growing: {size} of {growth['memory']} memory."
+def _growth_lines(processes: list[Json], most_leaks: int) -> Iterable[str]:
+    last_place = None  # of the line before. Workers often all leak in one place.
+    for process in processes:
+        who = f"Process {process['pid']}"
+        leaks = sorted(process["leaks"], key=lambda leak: -leak["growth_bytes"])
+        left_out = len(leaks[most_leaks:])
+        more = f" It has {left_out} smaller leak{'s' * (left_out > 1)} too." if left_out else ""
+        for leak in leaks[:most_leaks]:
+            line = f" at {leak['line']}" if leak["line"] not in (None, leak["name"]) else ""
+            place, size = printable(op_name(leak["name"]) + line), format_size(leak["live_bytes"])
+            held = leak["search"] and f" {printable(_capitalized(leak['search']['summary']))}."
+            if place == last_place and most_leaks == 1:
+                yield f"{who} keeps growing there too, to {size}.{more}"
+            else:
+                pace = f"{format_size(leak['bytes_per_step'])} a {leak['unit']}"
+                yield f"{who} keeps growing: {place}, by {pace}, to {size}.{held or ''}{more}"
+            last_place = place
+        for growth in process["growing"]:
+            size = format_size(growth["growth_bytes"])
+            if growth["memory"] == "copied":
+                yield f"{who} grew by copy-on-write: it no longer shares {size} with its parent."
+            elif growth["memory"] != "tracked":
+                yield f"{who} keeps growing: {size} of {growth['memory']} memory."
+            last_place = last_place if growth["memory"] == "tracked" else None
 
 
 def _capitalized(text: str) -> str:

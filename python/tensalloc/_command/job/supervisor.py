@@ -24,6 +24,7 @@ from tensalloc._notice import notice, write_stderr
 _SHORTEST_PAUSE = 0.025
 _PAUSE_OVER_COST = 50  # so that looking takes 2% of a core at most, on a host of any size
 _SECONDS_BETWEEN_STORES = 10
+_SECONDS_BETWEEN_NEW_PEAKS = 1  # `tensalloc top` shows the stored peak
 # SIGKILL follows SIGTERM if the command does not end in time, and would leave no report.
 _SECONDS_TO_END = 2
 
@@ -44,7 +45,8 @@ class Supervisor:
         self._meter = Meter()
         self._relay = Relay()
         self._report_due = float("inf")
-        self._store_due = time.monotonic() + 1
+        self._stored_at = time.monotonic()
+        self._stored_peak = -1
 
     def run(self, program: str, arguments: list[str], variables: dict[str, str]) -> NoReturn:
         supervisor = os.getpid()
@@ -91,8 +93,10 @@ class Supervisor:
     def _attend(self) -> None:
         self._look()
         self._traces.make_room(spared_parent=os.getpid())
-        if time.monotonic() >= self._store_due:
-            self._store_due = time.monotonic() + _SECONDS_BETWEEN_STORES
+        has_grown = self._meter.peak_pss_bytes > 1.01 * self._stored_peak
+        pause = _SECONDS_BETWEEN_NEW_PEAKS if has_grown else _SECONDS_BETWEEN_STORES
+        if time.monotonic() >= self._stored_at + pause:
+            self._stored_at, self._stored_peak = time.monotonic(), self._meter.peak_pss_bytes
             self._folder.store(self._meter.measurements())
         if self._folder.take_request() or time.monotonic() >= self._report_due:
             self._report_due = float("inf")

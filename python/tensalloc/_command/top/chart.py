@@ -1,6 +1,6 @@
 """A level over time as rows of characters."""
 
-from tensalloc._native import format_size
+from tensalloc._command.text import format_size
 
 LABEL_WIDTH = 11
 

@@ -13,12 +13,11 @@ from rich.segment import Segment, SegmentLines
 from rich.table import Table
 from rich.text import Text
 
-from tensalloc._command.text import printable
+from tensalloc._command.text import format_size, op_name, printable
 from tensalloc._command.top import chart, wording
 from tensalloc._command.top.history import highest_levels
 from tensalloc._command.top.process import RSS, Process, Series, State
 from tensalloc._command.top.watch import Snapshot
-from tensalloc._native import format_size
 
 _GROUPINGS = "op", "line", "role", "module"
 _NO_LABEL = {"(none)", "(before profile)"}
@@ -255,7 +254,7 @@ class View:
             if len(lists[by]) > rows > 1:
                 holders[-1] = "(the rest)", device["live_bytes"] - sum(s for _, s in holders[:-1])
             for holder, size in holders:
-                table.add_row(_Name(self._text(holder)), format_size(size))
+                table.add_row(_Name(self._text(op_name(holder))), format_size(size))
             return table
 
         def section(groupings: list[str]) -> _Section:

@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Iterator
 
+from tensalloc._command.text import format_size, op_name
 from tensalloc._command.top.process import Process, State
 from tensalloc._command.top.watch import Snapshot
-from tensalloc._native import format_size
 
 _STOPPED = {
     State.ENDED: "The profile of {who} has ended. These are its last figures.",
@@ -50,7 +50,7 @@ def warnings(snapshot: Snapshot, shown: Process | None) -> Iterator[str]:
             if request := device["failed_request"]:
                 count = device["out_of_memory"]["count"]
                 times = "once" if count == 1 else f"{count} times"
-                op = f" in {request['op'][-1]}" if request["op"] else ""
+                op = f" in {op_name(request['op'][-1])}" if request["op"] else ""
                 yield (
                     f"{who(process).capitalize()} ran out of memory on {name} {times}, last for "
                     f"{format_size(request['bytes'])}{op}."
@@ -87,9 +87,11 @@ def _growth_of(process: Process) -> Iterator[str]:
             line = f" at {leak['line']}" if leak["line"] not in (None, leak["name"]) else ""
             where = "" if name == "cpu" else f" on {name}"
             held = f", held by {leak['held_by']}" if leak["held_by"] else ""
+            if held and leak["search"]["bytes"] != leak["live_bytes"]:
+                held += " (searched earlier)"
             yield (
                 f"{format_size(leak['live_bytes'])}{where}, +{format_size(leak['bytes_per_step'])} "
-                f"a {leak['unit']}: {leak['name']}{line}{held}"
+                f"a {leak['unit']}: {op_name(leak['name'])}{line}{held}"
             )
     for each in process.figures["verdict"]["growing"]:
         if each["memory"] != "tracked":
