@@ -56,7 +56,8 @@ static void describe_growth(struct text *text, const struct growth *growth) {
     if (growth->imports > 0) {
         text_printf(text, " The imports took %s.", report_size(growth->imports).text);
     }
-    if (growth->files >= MIB) {
+    /* Every job pages in some code as it runs, which is not worth a line of the screen. */
+    if (growth->files >= max_size(MIB, growth->rest / 20)) {
         text_printf(text, " Another %s is code and files, which the kernel can drop.",
                     report_size(growth->files).text);
     }

@@ -15,7 +15,7 @@ struct plan {
 static const struct plan plans[] = {
     {8, 6, 6, 4, 12, 12}, {8, 5, 4, 4, 8, 8}, {6, 5, 3, 3, 6, 6}, {6, 4, 3, 3, 4, 4},
     {6, 4, 2, 3, 3, 3},   {5, 3, 2, 2, 3, 2}, {5, 3, 2, 2, 3, 0}, {5, 3, 1, 2, 0, 0},
-    {4, 2, 1, 1, 0, 0},   {3, 1, 1, 1, 0, 0}, {3, 0, 1, 0, 0, 0},
+    {4, 2, 1, 1, 0, 0},   {3, 1, 1, 1, 0, 0}, {3, 0, 1, 1, 0, 0}, {3, 0, 1, 0, 0, 0},
 };
 
 static void write_lists(struct table *table, const struct device_report *device, struct plan plan) {
