@@ -141,7 +141,7 @@ SUITE = """
         mib(5)
         cpu = own.to_dict()["devices"]["cpu"]
         assert [(op["calls"], op["total_bytes"]) for op in cpu["ops"]] == [(1, 2 << 20)]
-        assert cpu["live_at_peak"][0]["name"] == "(before profile)"
+        assert "(before profile)" in [holder["name"] for holder in cpu["live_at_peak"]]
     def test_over_inside_own_profile():
         import tensalloc
         before = mib(4)

@@ -59,7 +59,8 @@ Test(summary, a_buffer_has_one_op_row_however_deep_it_was_made) {
 }
 
 Test(summary, the_path_names_a_backward_node_once_and_skips_its_middle) {
-    take_nested((const char *[]){ENGINE "Node", "Node", "a", "b", "c", "d", "last"}, 7, KIB);
+    const char *wrapper = ENGINE "Node";
+    take_nested((const char *[]){wrapper, "Node", "a", "b", "c", "d", "last"}, 7, KIB);
     assert_has(summary(0), "\n  in Node > a > b > ... > last\n");
     assert_has(ta_profile_table(profile, 0, 0, 0), "\n  in Node > a > b > c > d > last\n");
 }

@@ -190,8 +190,8 @@ static int compare_garbage(const void *left, const void *right) {
 static size_t held_at_peak(const struct places *places, const struct device *device,
                            struct leak_place place) {
     size_t held = 0;
-    for (const struct site_row *site = device->sites; site < device->sites + device->site_count;
-         site++) {
+    for (size_t i = 0; i < device->site_count; i++) {
+        const struct site_row *site = &device->sites[i];
         if (site->has_origin && is_same_place(leak_place_of(places, device, site->origin), place)) {
             held += level_at(&site->at_peak, device->peak_epoch, site->held);
         }
@@ -269,8 +269,8 @@ static bool has_been_emptied(const struct origin_row *row) {
 static size_t held_after_first_step(const struct analysis *analysis, const struct device *device,
                                     name_id origin) {
     size_t held = 0;
-    for (const struct site_row *site = device->sites; site < device->sites + device->site_count;
-         site++) {
+    for (size_t i = 0; i < device->site_count; i++) {
+        const struct site_row *site = &device->sites[i];
         held += site->has_origin && site->origin == origin ? trend_of(analysis, site).first : 0;
     }
     return held;

@@ -85,7 +85,8 @@ void write_outermost_ops(struct table *table, const struct device_report *device
     const struct op_figures *last = NULL;
     for (size_t row = 0; row < rows && !table->report->is_imported; row++) {
         const struct op_figures *next = NULL;
-        for (const struct op_figures *op = device->ops; op < device->ops + device->op_count; op++) {
+        for (size_t i = 0; i < device->op_count; i++) {
+            const struct op_figures *op = &device->ops[i];
             bool is_left = !last || ranks_before(last, op);
             next = is_left && (!next || ranks_before(op, next)) ? op : next;
         }

@@ -246,7 +246,9 @@ def test_a_command_is_text_in_the_table_and_the_page(profiled, write, tmp_path):
 
 
 def test_the_kept_traces_give_the_same_report(profiled, command, write, tmp_path):
-    write("script.py", WORKERS)
+    # The resource tracker would outlive the command, and add to its trace after the live report.
+    stop_tracker = "        multiprocessing.resource_tracker._resource_tracker._stop()\n"
+    write("script.py", WORKERS + stop_tracker)
     _, live = profiled("--trace", "job.trace", "script.py", "spawn")
     for name in "job.trace", "job.trace.job":
         assert command("report", "--json", "later.json", name).returncode == 0
