@@ -62,7 +62,7 @@ def list_tests(program):
 def run_suite(program, tests, skipped):
     left_out = [name for name in tests if name in skipped]
     choice = ["--filter", f"!({'|'.join(left_out)})"] if left_out else []
-    variables = os.environ | {"LD_PRELOAD": str(program.with_name("mincore.so"))}
+    variables = os.environ | {"LD_PRELOAD": str(program.with_name("large_pages.so"))}
     return subprocess.run([program, "--timeout", "900", *choice], env=variables).returncode == 0
 
 
@@ -71,10 +71,9 @@ def run_front_tests(build, skipped):
     compilers = build / "compilers"
     compilers.mkdir(exist_ok=True)
     for name, real in ("cc", "gcc"), ("c++", "g++"):
-        # They set LD_PRELOAD themselves, so here mincore.so is linked.
-        (compilers / name).write_text(
-            f'#!/bin/sh\nexec aarch64-linux-gnu-{real} "$@" -Wl,--no-as-needed "{build}/mincore.so"'
-        )
+        # They set LD_PRELOAD themselves, so here large_pages.so is linked.
+        library = f'-Wl,--no-as-needed "{build}/large_pages.so"'
+        (compilers / name).write_text(f'#!/bin/sh\nexec aarch64-linux-gnu-{real} "$@" {library}')
         (compilers / name).chmod(0o755)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
     command += [f"--deselect={name}" for name in skipped if "::" in name]
@@ -87,9 +86,10 @@ def main(build, *suites):
     make_programs_runnable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     build = Path(build).resolve()
+    os.environ["TENSALLOC_EMULATED"] = "1"
     os.environ["QEMU_LD_PREFIX"] = str(build / "sysroot")
-    flags = "-D_GNU_SOURCE", "-O2", "-shared", "-fPIC", "-o", build / "mincore.so"
-    subprocess.run(["aarch64-linux-gnu-gcc", *flags, HERE / "mincore.c"], check=True)
+    flags = "-D_GNU_SOURCE", "-O2", "-shared", "-fPIC", "-o", build / "large_pages.so"
+    subprocess.run(["aarch64-linux-gnu-gcc", *flags, HERE / "large_pages.c"], check=True)
     # Otherwise a child of a busy process can hang on a lock inside the emulator's GLib.
     os.environ["G_SLICE"] = "always-malloc"
     tests = {suite: list(list_tests(build / f"tensalloc-{suite}")) for suite in suites}

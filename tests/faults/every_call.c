@@ -150,8 +150,7 @@ static size_t fail_each_call(struct fault_run plan, size_t fewest_calls) {
         mmap(NULL, sizeof plan, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     cr_assert_neq(shared, MAP_FAILED);
     *shared = plan;
-    /* Forking is slow under the sanitizers. */
-    size_t stride = SANITIZED ? rounds(7, 1) : 1;
+    size_t stride = fault_stride(7);
     for (size_t lasting = 0; lasting < 2; lasting++) {
         shared->lasting = lasting;
         shared->struck = true;

@@ -62,8 +62,7 @@ Test(fit_faults, each_refusal_is_clean) {
     }
     run->expected = fit(run);
     cr_assert(run->expected && strstr(run->expected, "\"value\": 99,"), "%s", run->expected);
-    /* Forking is slow under the sanitizers. */
-    size_t stride = SANITIZED ? rounds(5, 1) : 1;
+    size_t stride = fault_stride(5);
     for (run->struck = true; run->struck; run->position += stride) {
         cr_assert(survives_in_child(fit_with_fault, run), "call %zu", run->position);
     }

@@ -152,8 +152,7 @@ Test(profiler_faults, each_refusal_is_clean_and_changes_no_figure) {
     *run = (struct fault_run){.position = SIZE_MAX, .path = "/tmp/tensalloc-trace-XXXXXX"};
     close(mkstemp(run->path));
     cr_assert(survives_in_child(run_program, NULL) && strstr(run->expected, "cpu,\"r\",1,117,"));
-    /* Forking is slow under the sanitizers. */
-    size_t stride = SANITIZED ? rounds(13, 1) : 1;
+    size_t stride = fault_stride(13);
     for (int lasting = 0; lasting < 2; lasting++) {
         run->lasting = lasting;
         run->struck = true;
@@ -214,7 +213,7 @@ Test(profiler_faults, a_follower_that_has_no_memory_for_a_state_takes_it_at_the_
     cr_assert(strstr(json, "has dropped"));
     free(json);
     ta_profile_free(read);
-    size_t stride = SANITIZED ? rounds(5, 1) : 1;
+    size_t stride = fault_stride(5);
     for (; run->struck; run->position += stride) {
         if (!survives_in_child(read_bounded_trace, NULL)) {
             cr_assert_fail("call %zu", run->position);

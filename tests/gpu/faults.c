@@ -101,8 +101,7 @@ static void fail_each_call(int error) {
         mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     cr_assert_neq(run, MAP_FAILED);
     *run = (struct fault_run){.fault.error = error, .struck = true};
-    /* Forking is slow under the sanitizers. */
-    for (; run->struck; run->fault.position += SANITIZED ? 5 : 1) {
+    for (; run->struck; run->fault.position += fault_stride(5)) {
         if (!survives_in_child(run_program, run)) {
             cr_assert_fail("failing call %zu", run->fault.position);
         }

@@ -32,6 +32,10 @@ size_t rounds(size_t quick, size_t thorough) {
     return setting && strcmp(setting, "1") == 0 ? thorough : quick;
 }
 
+size_t fault_stride(size_t when_slow) {
+    return SANITIZED || getenv("TENSALLOC_EMULATED") ? rounds(when_slow, 1) : 1;
+}
+
 uint64_t next_random(uint64_t *state) {
     uint64_t mixed = hash_address(++*state);
     mixed = hash_address(mixed ^ mixed >> 31);

@@ -21,6 +21,10 @@
 
 /* `quick` in CI, and `thorough` under TENSALLOC_LONG=1. */
 size_t rounds(size_t quick, size_t thorough);
+/* The step between the calls that a test makes fail, each in a child. It is 1, or `when_slow` where
+ * a fork is slow: under the sanitizers, and under the emulator, which translates each child anew.
+ */
+size_t fault_stride(size_t when_slow);
 
 /* cr_assert talks to the runner even when it holds, which is slow and not for other threads or a
  * forked child. This does nothing unless it fails, and then ends the process. */

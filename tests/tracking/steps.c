@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <stdio.h>
+#include <unistd.h>
 
 TestSuite(steps, .init = begin_profile, .fini = free_profile);
 
@@ -72,7 +73,8 @@ Test(steps, memory_does_not_grow_with_the_run, .disabled = SANITIZED) {
         early = step == 100 ? mallinfo2().uordblks + mallinfo2().hblkhd : early;
     }
     size_t full_lists = MAX_STEP_ENTRIES * sizeof(struct step) + MAX_POINTS * sizeof(struct point);
-    assert_at_most(mallinfo2().uordblks + mallinfo2().hblkhd, early + full_lists);
+    size_t rounding = 2 * (size_t)getpagesize(); /* glibc maps each list in whole pages */
+    assert_at_most(mallinfo2().uordblks + mallinfo2().hblkhd, early + full_lists + rounding);
 }
 
 /* ---- Leaks. Each pattern gives the bytes that one site holds at the end of a step. ---- */

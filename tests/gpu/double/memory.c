@@ -10,12 +10,8 @@ static size_t taken_bytes[MAX_DEVICES];
 static char *last_given; /* offered again first */
 
 char *map_addresses(size_t size) {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    char *start = mmap(last_given, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (start == MAP_FAILED) {
-        /* When it emulates larger pages, qemu-user can fail on a hint that is taken. */
-        start = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-    }
+    char *start = mmap(last_given, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) {
         abort();
     }
