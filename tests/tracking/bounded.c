@@ -1,5 +1,5 @@
 /* Traces with a limit: that they keep to it, and still give the figures of the whole run. */
-#include "tests/tracking/fixture.h"
+#include "tests/tracking/trace_fixture.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -13,22 +13,6 @@
 #include <tensalloc/fit.h>
 #include <tensalloc/retainers.h>
 #include <unistd.h>
-
-static char path[] = "/tmp/tensalloc-bounded-XXXXXX";
-static int file; /* the test's own descriptor of `path` */
-static ta_trace_follower *follower;
-
-static void set_up(void) {
-    file = mkstemp(path);
-    allocator = ta_profiled_new(ta_host());
-}
-
-static void tear_down(void) {
-    ta_trace_follower_free(follower);
-    free_profile();
-    close(file);
-    unlink(path);
-}
 
 TestSuite(bounded, .init = set_up, .fini = tear_down);
 

@@ -1,29 +1,13 @@
 /* A follower's figures of the present moment. */
-#include "tests/tracking/fixture.h"
+#include "tests/tracking/trace_fixture.h"
 
 #include <stdio.h>
 #include <unistd.h>
-
-static char path[] = "/tmp/tensalloc-current-XXXXXX";
-static int file;
-static ta_trace_follower *follower;
 
 static ta_profile *begin_tracing(void) {
     ta_profile_options options = TA_PROFILE_OPTIONS_INIT;
     options.trace_path = path;
     return ta_profile_begin(&options);
-}
-
-static void set_up(void) {
-    file = mkstemp(path);
-    allocator = ta_profiled_new(ta_host());
-}
-
-static void tear_down(void) {
-    ta_trace_follower_free(follower);
-    free_profile();
-    close(file);
-    unlink(path);
 }
 
 TestSuite(current, .init = set_up, .fini = tear_down);

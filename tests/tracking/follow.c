@@ -1,5 +1,5 @@
 /* Following a trace: that each event is taken once and whole, whatever its writer is doing. */
-#include "tests/tracking/fixture.h"
+#include "tests/tracking/trace_fixture.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -10,22 +10,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-static char path[] = "/tmp/tensalloc-follow-XXXXXX";
-static int file; /* the test's own descriptor of `path` */
-static ta_trace_follower *follower;
-
-static void set_up(void) {
-    file = mkstemp(path);
-    allocator = ta_profiled_new(ta_host());
-}
-
-static void tear_down(void) {
-    ta_trace_follower_free(follower);
-    free_profile();
-    close(file);
-    unlink(path);
-}
 
 TestSuite(follow, .init = set_up, .fini = tear_down);
 
