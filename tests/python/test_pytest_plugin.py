@@ -131,7 +131,7 @@ SUITE = """
 
     def test_own_profile(model):
         import tensalloc
-        before = mib(1)
+        before = mib(3)  # more than `inside`, even if an earlier test has cleared the model
         with tensalloc.profile() as own:
             model.clear()
             inside = mib(2)
@@ -141,7 +141,7 @@ SUITE = """
         mib(5)
         cpu = own.to_dict()["devices"]["cpu"]
         assert [(op["calls"], op["total_bytes"]) for op in cpu["ops"]] == [(1, 2 << 20)]
-        assert "(before profile)" in [holder["name"] for holder in cpu["live_at_peak"]]
+        assert cpu["live_at_peak"][0]["name"] == "(before profile)"
     def test_over_inside_own_profile():
         import tensalloc
         before = mib(4)

@@ -73,7 +73,8 @@ Test(steps, memory_does_not_grow_with_the_run, .disabled = SANITIZED) {
         early = step == 100 ? mallinfo2().uordblks + mallinfo2().hblkhd : early;
     }
     size_t full_lists = MAX_STEP_ENTRIES * sizeof(struct step) + MAX_POINTS * sizeof(struct point);
-    size_t rounding = 2 * (size_t)getpagesize(); /* glibc maps each list in whole pages */
+    /* glibc maps each list in whole pages, which shows only where they are larger than 4 KiB. */
+    size_t rounding = 2 * ((size_t)getpagesize() - 4 * KIB);
     assert_at_most(mallinfo2().uordblks + mallinfo2().hblkhd, early + full_lists + rounding);
 }
 
